@@ -1,0 +1,129 @@
+"""Symbols for the values that a circuit receives at run time, and arithmetic on them."""
+
+from __future__ import annotations
+
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from noisegrad.errors import NoisegradError
+
+SOURCES = ("weight", "input", "strength")
+
+
+class Expression:
+    """A real number that is known only at run time.
+
+    `op` is one of `SOURCES` with `args = (flat index,)`, "add" or "mul" with two operands, or the name
+    of a NumPy function with one. The methods carry NumPy's names, so `np.sin(w)` works on arrays of symbols.
+    """
+
+    __slots__ = ("args", "op")
+
+    def __init__(self, op: str, *args: Any) -> None:
+        self.op = op
+        self.args = args
+
+    def _binary(self, op: str, other: object) -> Any:
+        if isinstance(other, Expression):
+            return Expression(op, self, other)
+        if not isinstance(other, (float, Real)):
+            return NotImplemented
+        if not np.isfinite(number := float(other)):
+            raise NoisegradError(f"Cannot combine {self} with {number}: use a finite number.")
+        return Expression(op, number, self)
+
+    def __add__(self, other: Scalar) -> Expression:
+        return self._binary("add", other)
+
+    def __mul__(self, other: Scalar) -> Expression:
+        return self._binary("mul", other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Expression:
+        return Expression("mul", -1.0, self)
+
+    def __pos__(self) -> Expression:
+        return self
+
+    def __sub__(self, other: Scalar) -> Expression:
+        return self + -other
+
+    def __rsub__(self, other: Scalar) -> Expression:
+        return -self + other
+
+    def __truediv__(self, other: Scalar) -> Expression:
+        return self * (1 / other)
+
+    def __rtruediv__(self, other: Scalar) -> Expression:
+        return Expression("reciprocal", self) * other
+
+    def __pow__(self, power: Scalar) -> Scalar:
+        if isinstance(power, Expression) or power != int(power):
+            return self.sqrt() if power == 0.5 else (self.log() * power).exp()
+        if power < 0:
+            return 1 / self**-power
+        if power < 2:
+            return self if power else 1.0
+        half = self ** (power // 2)
+        return half * half * self if power % 2 else half * half
+
+    def __rpow__(self, base: float) -> Expression:
+        return (self * np.log(base)).exp()
+
+    def __abs__(self) -> Expression:
+        return self * Expression("sign", self)
+
+    def sin(self) -> Expression:
+        return Expression("sin", self)
+
+    def cos(self) -> Expression:
+        return Expression("cos", self)
+
+    def tan(self) -> Expression:
+        return self.sin() / self.cos()
+
+    def arcsin(self) -> Expression:
+        return Expression("arcsin", self)
+
+    def arccos(self) -> Expression:
+        return np.pi / 2 - self.arcsin()
+
+    def arctan(self) -> Expression:
+        return Expression("arctan", self)
+
+    def tanh(self) -> Expression:
+        return Expression("tanh", self)
+
+    def exp(self) -> Expression:
+        return Expression("exp", self)
+
+    def log(self) -> Expression:
+        return Expression("log", self)
+
+    def sqrt(self) -> Expression:
+        return Expression("sqrt", self)
+
+    def __bool__(self) -> bool:
+        raise NoisegradError(f"{self} has no value until the model runs, so a circuit cannot branch on it.")
+
+    def __repr__(self) -> str:
+        if self.op in SOURCES:
+            return f"{'wxp'[SOURCES.index(self.op)]}[{self.args[0]}]"
+        texts = [repr(a) if isinstance(a, Expression) else f"{a:.4g}" for a in self.args]
+        if self.op == "add":
+            return f"({texts[0]}+{texts[1]})"
+        return "*".join(texts) if self.op == "mul" else f"{self.op}({texts[0]})"
+
+
+Scalar: TypeAlias = float | Expression
+
+
+def apply(function: str, value: Scalar) -> Scalar:
+    """A NumPy function of one argument, by name, on a number or a symbol."""
+    if isinstance(value, Expression):
+        return Expression(function, value)
+    return float(getattr(np, function)(value))
