@@ -1,0 +1,3 @@
+from .results import Analysis as Analysis
+from .results import Description as Description
+from .results import Results as Results

@@ -1,0 +1,277 @@
+"""A study's results, read from its store alone."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from noisegrad.errors import NoisegradError, unknown
+from noisegrad.study.store import Store, unpack
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a cell is, in words and numbers fixed when it ran. What does not apply is empty or None."""
+
+    qubits: int | None = None
+    weights: int | None = None
+    #: The circuit with its noise as text; a wide circuit is cut short.
+    drawing: str = ""
+    #: The training cost as a formula, such as "1 − P(qubit 0 reads 0)".
+    observable: str = ""
+    #: Where the noise sits, without its strength, such as "after every rotation".
+    placement: str = ""
+    #: The noise in full, one line per rule, in training and (if it differs) in testing.
+    noise: list[str] = field(default_factory=list)
+    test_noise: list[str] = field(default_factory=list)
+    #: The number of channels in the circuit, and the mean of their average gate infidelities.
+    channels: int | None = None
+    gate_infidelity: float | None = None
+    #: Reference values, such as `exact_energy`.
+    references: dict[str, float] = field(default_factory=dict)
+    #: For a backend: `name`, `layout` (the physical qubit of each wire), `notes`, and `calibration`, a key
+    #: of `Results.attachment`.
+    device: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """One analysis of one cell: `facts` are numbers and text, `arrays` the rest."""
+
+    cell: int
+    axes: dict[str, Any]
+    facts: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+
+class Results:
+    """The results in a study's directory, finished or not.
+
+    A *cell* is one point of the grid and a *run* is a cell with a seed. Methods that take a selection accept
+    a cell's number, values of axes such as `channel="none"`, or nothing for every cell.
+
+    Attributes:
+        title, summary: From the study file.
+        kind: "state", "ground-state", "classify", "regress" or "function".
+        settings: The study file's tables as they were given.
+        report: Its `[report]` table.
+        axes: The values of each axis in the file's order, those of the noise-free baseline first.
+        seeds: The seeds of every cell.
+        metric, maximize: The column that says how well the task was solved, and whether more is better.
+            A function that names no metric has None.
+    """
+
+    def __init__(self, directory: str | Path) -> None:
+        self.directory = Path(directory)
+        self._store = Store(directory)
+        study = {key: json.loads(value) for key, value in self._store.read("SELECT key, value FROM study")}
+        if not study:
+            raise NoisegradError(f"The study in {directory} stopped before it began. Run it again.")
+        self.title: str = study["title"]
+        self.summary: str = study["summary"]
+        self.kind: str = study["kind"]
+        self.settings: dict[str, Any] = study["settings"]
+        self.report: dict[str, Any] = study["report"]
+        self.axes: dict[str, list[Any]] = study["axes"]
+        self.seeds: list[int] = study["seeds"]
+        self.metric: str | None = study["metric"]
+        self.maximize: bool = study["maximize"]
+        grid = self._store.read("SELECT cell, axes, baseline, analyses FROM grid ORDER BY position")
+        self._keys = [row[0] for row in grid]
+        self._points = [json.loads(row[1]) for row in grid]
+        self._baselines = [bool(row[2]) for row in grid]
+        self._analyses = [json.loads(row[3]) for row in grid]
+
+    def __repr__(self) -> str:
+        return f"<Results of {self.title!r}: {len(self.runs):,} of {self.planned:,} runs>"
+
+    @property
+    def planned(self) -> int:
+        """How many runs the finished study has."""
+        return len(self._keys) * len(self.seeds)
+
+    @property
+    def complete(self) -> bool:
+        """Whether every run has a result and nothing failed."""
+        return len(self.runs) == self.planned and self.failures.empty
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        """The versions of Python, noisegrad and its numerical libraries when the study last ran."""
+        return json.loads(self._store.read("SELECT versions FROM sessions ORDER BY session DESC")[0][0])
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        """A row per cell, indexed by its number: a column per axis, `baseline` and `gate_infidelity`."""
+        stored = "SELECT cell, json_extract(description, '$.gate_infidelity') FROM cells"
+        infidelity = dict(self._store.read(stored))
+        return (
+            self._labelled(range(len(self._keys)))
+            .set_index("cell")
+            .assign(
+                baseline=self._baselines,
+                gate_infidelity=np.array([infidelity.get(key) for key in self._keys], dtype=float),
+            )
+        )
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """A row per finished run: `cell`, a column per axis, `seed` and the final metrics.
+
+        `initial_<metric>` is a metric before training. The numbers of a cell's `variance` analysis are
+        repeated in each of its rows.
+        """
+        rows = self._run_rows("metrics", "error IS NULL")
+        measured = {
+            analysis.cell: {name: x for name, x in analysis.facts.items() if not isinstance(x, str)}
+            for analysis in self.analyses("variance")
+        }
+        metrics = pd.DataFrame(
+            [{"seed": seed, **json.loads(text), **measured.get(cell, {})} for cell, seed, text in rows],
+            columns=None if rows else ["seed"],
+        )
+        return self._labelled([row[0] for row in rows]).join(metrics)
+
+    @cached_property
+    def failures(self) -> pd.DataFrame:
+        """A row per failed run or analysis: `cell`, a column per axis, `seed` (empty for an analysis), `error`."""
+        rows = self._run_rows("error", "error IS NOT NULL")
+        errors = dict(self._store.read("SELECT analysis, error FROM analyses WHERE error IS NOT NULL"))
+        for cell, wanted in enumerate(self._analyses):
+            rows += [(cell, None, f"{name}: {errors[key]}") for name, key in wanted.items() if key in errors]
+        return self._labelled([row[0] for row in rows]).assign(
+            seed=pd.array([row[1] for row in rows], dtype="Int64"), error=[row[2] for row in rows]
+        )
+
+    def select(self, cell: int | None = None, /, **axes: Any) -> list[int]:
+        """The numbers of the cells in a selection."""
+        for name, value in axes.items():
+            if name not in self.axes:
+                raise unknown("axis", name, self.axes)
+            if value not in self.axes[name]:
+                raise unknown(name, value, map(str, self.axes[name]))
+        if cell is not None and not 0 <= cell < len(self._keys):
+            raise NoisegradError(f"There is no cell {cell}; they run from 0 to {len(self._keys) - 1}.")
+        cells = range(len(self._keys)) if cell is None else [int(cell)]
+        return [i for i in cells if all(self._points[i][name] == value for name, value in axes.items())]
+
+    def curve_arrays(self, cell: int | None = None, /, **axes: Any) -> dict[str, np.ndarray]:
+        """One cell's curves, each shaped (finished seeds, steps + 1). Shorter curves end in NaN."""
+        runs = list(self._arrays("curves", self._one(cell, axes)).values())
+        curves = {}
+        for name in dict.fromkeys(name for run in runs for name in run):
+            rows = [run.get(name, np.empty(0)) for run in runs]
+            curves[name] = np.full((len(rows), max(map(len, rows))), np.nan)
+            for padded, row in zip(curves[name], rows):
+                padded[: len(row)] = row
+        return curves
+
+    def curves(self, cell: int | None = None, /, **axes: Any) -> pd.DataFrame:
+        """A row per run and step: `cell`, a column per axis, `seed`, `step` and each curve.
+
+        Step 0 is before training. Only the selected cells are loaded.
+        """
+        frames = {}
+        for number in self.select(cell, **axes):
+            if curves := self.curve_arrays(number):
+                seeds = list(self._arrays("curves", number))
+                stacked = {name: pd.DataFrame(values, seeds).stack() for name, values in curves.items()}
+                frames[number] = pd.DataFrame(stacked)
+        if not frames:
+            return self._labelled([]).assign(seed=0, step=0)
+        steps = pd.concat(frames, names=["cell", "seed", "step"]).reset_index()
+        return self._labelled(steps.pop("cell")).join(steps)
+
+    def weights(self, cell: int | None = None, /, **axes: Any) -> np.ndarray:
+        """One cell's trained circuit weights, shaped (finished seeds, *weight shape)."""
+        return self.parameters(cell, **axes).get("weights", np.empty(0))
+
+    def parameters(self, cell: int | None = None, /, **axes: Any) -> dict[str, np.ndarray]:
+        """Everything that one cell trained, such as `weights` and `bias`, with a first axis of seeds."""
+        runs = list(self._arrays("weights", self._one(cell, axes)).values())
+        return {name: np.stack([run[name] for run in runs]) for name in (runs[0] if runs else ())}
+
+    def describe(self, cell: int | None = None, /, **axes: Any) -> Description:
+        """One cell's circuit, noise and cost. It is empty until a run of the cell has been tried."""
+        return Description(**self._cell("description", cell, axes))
+
+    def cell_settings(self, cell: int | None = None, /, **axes: Any) -> dict[str, Any]:
+        """One cell's settings by table, with the defaults filled in."""
+        return self._cell("settings", cell, axes)
+
+    def analyses(self, name: str) -> list[Analysis]:
+        """The finished analyses of one sort, "landscape" or "variance", in the order of their cells."""
+        query = "SELECT facts, arrays FROM analyses WHERE analysis = ? AND error IS NULL"
+        return [
+            Analysis(cell, self._points[cell], json.loads(facts), unpack(arrays))
+            for cell, wanted in enumerate(self._analyses)
+            if name in wanted
+            for facts, arrays in self._store.read(query, wanted[name])
+        ]
+
+    def attachment(self, name: str) -> Any:
+        """A document saved with the results, such as a device's calibration."""
+        rows = self._store.read("SELECT content FROM attachments WHERE name = ?", name)
+        if not rows:
+            raise unknown(
+                "attachment", name, (row[0] for row in self._store.read("SELECT name FROM attachments"))
+            )
+        return json.loads(rows[0][0])
+
+    def write_csv(self) -> Path:
+        """Write `runs` to runs.csv in the study's directory, whole or not at all."""
+        table = self.runs.drop(columns="cell").rename(columns=_as_text)
+        for name in table.select_dtypes(exclude=["number", "bool"]):
+            table[name] = table[name].map(_as_text)
+        path = self.directory / "runs.csv"
+        partial = path.with_name(f".runs.{os.getpid()}.partial")
+        try:
+            table.to_csv(partial, index=False)
+            return partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _labelled(self, cells: Any) -> pd.DataFrame:
+        """The numbers of some cells beside the values of their axes."""
+        return self._axis_table.take(np.asarray(cells, dtype=int)).reset_index(names="cell")
+
+    @cached_property
+    def _axis_table(self) -> pd.DataFrame:
+        return pd.DataFrame(self._points, columns=list(self.axes), index=range(len(self._points)))
+
+    def _run_rows(self, column: str, condition: str) -> list[tuple[Any, ...]]:
+        query = f"SELECT position, seed, {column} FROM grid JOIN runs USING (cell) WHERE {condition}"
+        seeds = set(self.seeds)
+        return [row for row in self._store.read(f"{query} ORDER BY position, seed") if row[1] in seeds]
+
+    def _arrays(self, column: str, cell: int) -> dict[int, dict[str, np.ndarray]]:
+        query = f"SELECT seed, {column} FROM runs WHERE cell = ? AND error IS NULL ORDER BY seed"
+        seeds = set(self.seeds)
+        return {
+            seed: unpack(blob) for seed, blob in self._store.read(query, self._keys[cell]) if seed in seeds
+        }
+
+    def _cell(self, column: str, cell: int | None, axes: dict[str, Any]) -> dict[str, Any]:
+        key = self._keys[self._one(cell, axes)]
+        return json.loads(self._store.read(f"SELECT {column} FROM cells WHERE cell = ?", key)[0][0] or "{}")
+
+    def _one(self, cell: int | None, axes: dict[str, Any]) -> int:
+        cells = self.select(cell, **axes)
+        if len(cells) != 1:
+            raise NoisegradError(
+                f"That selects {len(cells)} cells, and one is needed. Give a value for each of: "
+                f"{', '.join(self.axes)}."
+            )
+        return cells[0]
+
+
+def _as_text(value: Any) -> Any:
+    """Keep a spreadsheet from reading a user's text as a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
