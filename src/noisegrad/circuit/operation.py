@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from numbers import Real
+from typing import Any, Literal, NamedTuple, ParamSpec
 
 import numpy as np
 
-from noisegrad.circuit.symbols import Scalar
+from noisegrad.circuit import paulis
+from noisegrad.circuit.symbols import Expression, Scalar
+from noisegrad.errors import NoisegradError
 
 Role = Literal["gate", "channel", "readout", "amplitudes", "density"]
+PREPARATIONS = ("amplitudes", "density")
+P = ParamSpec("P")
 
 
 class Limit(NamedTuple):
@@ -37,7 +44,11 @@ class Kind:
     A kind with `expand` has no matrix: it stands for the operations that `expand(parameters, wires)` gives.
     Readout error acts last on its wire, wherever it is placed. The roles "amplitudes" (real parts, then
     imaginary parts; the engine normalises them) and "density" (Pauli expectations) set the initial state
-    of wires that nothing has touched.
+    of wires that nothing has touched. Their parameters are those numbers, and they have no basis.
+
+    A gate also has its `matrix(*parameters)`, its `inverse(operation)` and, for each angle, the
+    `frequencies` with which outputs oscillate in it. `data` is the constant that sets a kind apart from
+    others of its name: a Pauli word, a unitary or a stack of Kraus operators.
     """
 
     name: str
@@ -49,6 +60,71 @@ class Kind:
     expand: Callable[[tuple[Scalar, ...], tuple[int, ...]], Sequence[Operation]] | None = field(
         default=None, repr=False
     )
+    num_wires: int = 0
+    matrix: Callable[..., np.ndarray] | None = field(default=None, repr=False)
+    inverse: Callable[[Operation], Operation] | None = field(default=None, repr=False)
+    frequencies: tuple[tuple[float, ...], ...] = field(default=(), repr=False)
+    data: Any = field(default=None, repr=False)
+    recipe: tuple[Callable[..., Kind], tuple] | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.basis.flags.writeable = False
+        if not self.num_wires:
+            object.__setattr__(self, "num_wires", self.basis.shape[1].bit_length() // 2)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.recipe or super().__reduce_ex__(protocol)
+
+    def checked(self, parameters: Sequence[Any]) -> tuple[Scalar, ...]:
+        """The parameters as floats and symbols, with the constant ones within their limits."""
+        if len(parameters) != len(self.parameters):
+            raise NoisegradError(
+                f"{self.name} takes {len(self.parameters)} parameter(s) "
+                f"({', '.join(self.parameters[:8])}), not {len(parameters)}."
+            )
+        values = tuple([p if type(p) is Expression else self._number(p) for p in parameters])
+        for limit in self.limits(*values):
+            if not isinstance(limit.value, Expression) and not limit.low <= limit.value <= limit.high:
+                raise NoisegradError(limit.complaint(self.name, limit.value))
+        return values
+
+    def _number(self, value: Any) -> Scalar:
+        if isinstance(value, np.ndarray) and value.ndim == 0:
+            value = value.item()
+        if isinstance(value, Expression):
+            return value
+        if not isinstance(value, (float, Real)) or not math.isfinite(value):
+            raise NoisegradError(
+                f"{self.name}: a parameter is {value!r}; it must be one finite real number or one symbol."
+            )
+        return float(value)
+
+    def transfer(self, *parameters: float) -> np.ndarray:
+        """The Pauli transfer matrix at numeric parameters."""
+        if self.expand:
+            return paulis.transfer(self.kraus(*parameters))
+        return np.tensordot(np.array(self.features(*self.checked(parameters))), self.basis, 1)
+
+    def kraus(self, *parameters: float) -> np.ndarray:
+        """A stack of Kraus operators at numeric parameters; for a gate, just its unitary."""
+        if self.matrix:
+            return self.matrix(*parameters)[None]
+        if self.role != "channel":
+            raise NoisegradError(f"{self.name} is neither a gate nor a channel: it has no Kraus operators.")
+        return paulis.kraus(self.transfer(*parameters))
+
+
+def shared(build: Callable[P, Kind]) -> Callable[P, Kind]:
+    """Make equal positional arguments give the same Kind object, also after pickling."""
+
+    @functools.lru_cache(maxsize=4096)
+    @functools.wraps(build)
+    def cached(*args: Any) -> Kind:
+        kind = build(*args)  # type: ignore[call-arg]
+        object.__setattr__(kind, "recipe", (cached, args))
+        return kind
+
+    return cached  # type: ignore[return-value]
 
 
 class Operation(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -127,3 +128,39 @@ def apply(function: str, value: Scalar) -> Scalar:
     if isinstance(value, Expression):
         return Expression(function, value)
     return float(getattr(np, function)(value))
+
+
+def walk(values: Iterable[Scalar]) -> Iterator[Expression]:
+    """Every distinct expression within `values`, operands first. Long sums do not exhaust the stack."""
+    seen: set[int] = set()
+    stack = [(value, False) for value in values]
+    while stack:
+        node, ready = stack.pop()
+        if isinstance(node, Expression) and id(node) not in seen:
+            if ready or node.op in SOURCES:
+                seen.add(id(node))
+                yield node
+            else:
+                stack.append((node, True))
+                stack.extend((arg, False) for arg in node.args)
+
+
+def sources(values: Iterable[Scalar]) -> set[tuple[str, int]]:
+    """The symbols that `values` depend on, as pairs such as `("weight", 3)`."""
+    return {(node.op, node.args[0]) for node in walk(values) if node.op in SOURCES}
+
+
+def substitute(values: Iterable[Scalar], leaf: Callable[[Expression], Scalar]) -> tuple[Scalar, ...]:
+    """`values` with each symbol replaced by `leaf(symbol)`; what becomes constant is evaluated."""
+    values = tuple(values)
+    done: dict[int, Scalar] = {}
+    for node in walk(values):
+        if node.op in SOURCES:
+            done[id(node)] = leaf(node)
+            continue
+        first, *rest = (done.get(id(arg), arg) for arg in node.args)
+        if rest:
+            done[id(node)] = first + rest[0] if node.op == "add" else first * rest[0]
+        else:
+            done[id(node)] = apply(node.op, first)
+    return tuple(done.get(id(value), value) for value in values)

@@ -1,0 +1,49 @@
+"""What a model can return besides the expectations of observables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Real
+
+from noisegrad.circuit import checks
+from noisegrad.circuit.observables import Observable
+from noisegrad.circuit.symbols import Expression, Scalar
+from noisegrad.errors import NoisegradError
+
+
+@dataclass(frozen=True, init=False)
+class _OnWires:
+    wires: tuple[int, ...]
+
+    def __init__(self, wires: checks.Wires) -> None:
+        object.__setattr__(self, "wires", checks.wires(type(self).__name__, wires))
+
+
+class Probabilities(_OnWires):
+    """The probabilities of the 2^k outcomes on k wires, the first being the most significant bit."""
+
+
+class PauliExpectations(_OnWires):
+    """The expectations of the 4^k Pauli strings on k wires, in the order I, X, Y, Z on each."""
+
+
+@dataclass(frozen=True)
+class Log:
+    """The natural logarithm of a one-term observable's expectation. It does not underflow at any width."""
+
+    observable: Observable
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.observable, Observable) or len(self.observable.terms) != 1:
+            raise NoisegradError(f"Log takes one term, such as Zeros(wires); got {self.observable!r}.")
+
+
+@dataclass(frozen=True)
+class Value:
+    """The value of an expression in the circuit's symbols."""
+
+    expression: Scalar
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.expression, (Expression, Real)):
+            raise NoisegradError(f"Value takes one symbol expression or number; got {self.expression!r}.")

@@ -1,0 +1,69 @@
+"""Conversions between matrices and the Pauli basis (I, X, Y, Z; the first wire most significant)."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+
+import numpy as np
+
+LETTERS = "IXYZ"
+MATRICES = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
+
+
+def matrix(word: str) -> np.ndarray:
+    """The matrix of a Pauli string such as "XZ"."""
+    return functools.reduce(np.kron, [MATRICES[LETTERS.index(letter)] for letter in word])
+
+
+@functools.cache
+def _columns(dimension: int) -> np.ndarray:
+    words = itertools.product(LETTERS, repeat=dimension.bit_length() - 1)
+    return np.array([matrix("".join(word)).ravel() for word in words]).T
+
+
+def snap(values: np.ndarray) -> np.ndarray:
+    """Remove rounding noise around multiples of 1/8, so that zeros and ones are exact."""
+    nearest = np.round(values * 8) / 8
+    return np.where(abs(values - nearest) < 1e-14, nearest, values) + 0.0
+
+
+def sandwich(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The complex transfer matrix of ρ → left·ρ·right†."""
+    columns = _columns(len(left))
+    return columns.conj().T @ np.kron(left, right.conj()) @ columns / len(left)
+
+
+def transfer(operators: np.ndarray) -> np.ndarray:
+    """The transfer matrix of a stack of Kraus operators that preserves the trace."""
+    return snap(np.sum([sandwich(k, k) for k in operators], axis=0).real)
+
+
+def kraus(transfer_matrix: np.ndarray) -> np.ndarray:
+    """A smallest stack of Kraus operators with this transfer matrix, the heaviest first."""
+    d = round(len(transfer_matrix) ** 0.5)
+    superoperator = _columns(d) @ transfer_matrix @ _columns(d).conj().T / d
+    choi = superoperator.reshape(d, d, d, d).transpose(0, 2, 1, 3).reshape(d * d, d * d)
+    weights, vectors = np.linalg.eigh(choi)
+    keep = weights > 2e-15
+    return (vectors[:, keep] * np.sqrt(weights[keep])).T.reshape(-1, d, d)[::-1]
+
+
+def _on_each_axis(small: np.ndarray, tensor: np.ndarray) -> np.ndarray:
+    for _ in range(tensor.ndim):
+        tensor = np.tensordot(tensor, small, (0, 1))
+    return tensor
+
+
+def expectations(hermitian: np.ndarray) -> np.ndarray:
+    """tr(P·hermitian) for every Pauli string P, with one axis for each wire."""
+    n = len(hermitian).bit_length() - 1
+    paired = hermitian.reshape((2,) * 2 * n).transpose(np.arange(2 * n).reshape(2, n).T.ravel())
+    return _on_each_axis(MATRICES.conj().reshape(4, 4), paired.reshape((4,) * n)).real
+
+
+def operator(table: np.ndarray) -> np.ndarray:
+    """The matrix sum(table[P]·P), for a table with one axis for each wire."""
+    n = table.ndim
+    paired = _on_each_axis(MATRICES.reshape(4, 4).T, table).reshape((2,) * 2 * n)
+    return paired.transpose(np.arange(2 * n).reshape(n, 2).T.ravel()).reshape(2**n, 2**n)
