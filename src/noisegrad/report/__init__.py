@@ -1,0 +1,5 @@
+"""Figures and a self-contained HTML page, from stored results alone."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,2 @@
+from .spec import check_report as check_report
+from .study import write_report as write_report

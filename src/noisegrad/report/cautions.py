@@ -1,0 +1,112 @@
+"""What a reader could wrongly conclude from a study, each with the numbers that show why."""
+
+from .page import Point
+from .sweep import Sweep
+from .words import count, label, listing, number, span
+
+_LOW_COST, _UNSOLVED, _HEAD_START = 0.1, 0.5, 0.25
+
+
+def unfaithful(sweep: Sweep) -> Point | None:
+    """Cells whose cost says solved while their fidelity does not."""
+    if not (sweep.has("cost") and sweep.has("fidelity") and sweep.trained):
+        return None
+    cost, fidelity = sweep.centre("cost"), sweep.centre("fidelity")
+    cells = cost.index[cost.between(-1e-9, _LOW_COST) & (fidelity < _UNSOLVED)]
+    if cells.empty:
+        return None
+    worst, who = fidelity[cells].idxmin(), ""
+    if "observable" in sweep.axes:
+        tally = sweep.cells.loc[cells, "observable"].value_counts()
+        who = f" (observable {listing(f'{label(name)}: {amount}' for name, amount in tally.items())})"
+    qubits = sweep.describe(worst).qubits
+    chance = f", where chance is {number(2.0**-qubits)}" if qubits else ""
+    return Point(
+        "A low cost is not a solved task.",
+        f"In {count(len(cells), 'cell')}{who} the cost ends under {_LOW_COST} while fidelity stays under "
+        f"{_UNSOLVED}. With {sweep.name(worst)}, the cost is {number(cost[worst])} and fidelity "
+        f"{number(fidelity[worst])}{chance}.",
+    )
+
+
+def head_start(sweep: Sweep) -> Point | None:
+    """Cells where the noise, not the training, does much of the task."""
+    if not sweep.has("initial_fidelity") or not sweep.has("fidelity") or not sweep.carrier:
+        return None
+    before = sweep.centre("initial_fidelity")
+    if before[sweep.noisy].dropna().empty:
+        return None
+    cell = before[sweep.noisy].idxmax()
+    twin = sweep.find(sweep.point(cell) | sweep.quiet)
+    if twin is None or before[cell] < before[twin] + _HEAD_START:
+        return None
+    return Point(
+        "The noise can prepare the target by itself.",
+        f"With {sweep.name(cell)}, fidelity is {number(before[cell])} before any training, against "
+        f"{number(before[twin])} without noise. Read every final value beside its untrained one.",
+    )
+
+
+def _shots(sweep: Sweep) -> Point | None:
+    """Whether any device could see what was learned."""
+    training, prediction = (set(sweep.setting(name)) for name in ("shots", "prediction_shots"))
+    exact = (
+        "An exact simulation can learn from a signal of 10⁻¹² that no device could see, so a result counts "
+        "on hardware only at a stated number of shots."
+    )
+    if not any(training | prediction):
+        return Point(
+            "These values are exact, with no shot noise.",
+            f"{exact} The setting “shots” in [train] tests one.",
+        )
+
+    def amounts(values: set, unit: str) -> str:
+        shots = f"{listing(map(label, sorted(filter(None, values))))} shots per {unit}"
+        return "exact values" if not any(values) else shots if all(values) else f"exact values or {shots}"
+
+    text = f"Training uses {amounts(training, 'circuit')}"
+    if any(prediction):
+        text += f", and scores use {amounts(prediction, 'prediction')}"
+    return Point("Mind which numbers pay for their shots.", f"{text}. {'' if all(training) else exact}")
+
+
+def _strengths(sweep: Sweep) -> Point | None:
+    """How unequal the channels are at one strength."""
+    if sweep.noisy.empty:
+        return None
+    infidelity = sweep.results.cells["gate_infidelity"][sweep.noisy].dropna()
+    if infidelity.empty:
+        return None
+    places = dict.fromkeys(sweep.describe(cell).placement for cell in sweep.sample() if cell in sweep.noisy)
+    text = f"Here the noise acts {listing(filter(None, places))}, " if any(places) else "Here it comes "
+    text += f"with an average gate infidelity of {span(infidelity)} per channel."
+    if "channel" in sweep.axes and "strength" in sweep.cells:
+        cells = sweep.cells.loc[infidelity.index]
+        weakest = cells[cells["strength"] == cells["strength"].iloc[0]]
+        each = infidelity[weakest.index].groupby(weakest["channel"], sort=False).mean()
+        if len(each) > 1:
+            values = listing(f"{number(value)} for {label(name)}" for name, value in each.items())
+            text += f" At strength {label(weakest['strength'].iloc[0])} that is {values}."
+    return Point("A strength means nothing without its channel and placement.", text)
+
+
+def _flattered(sweep: Sweep) -> Point | None:
+    if sweep.results.kind != "state" or sweep.noisy.empty or "zeros" not in sweep.setting("target"):
+        return None
+    return Point(
+        "The target |0…0⟩ is an easy one under noise.",
+        "Phase noise leaves it alone and amplitude damping drives every state towards it. To see what holds "
+        'for other states, set target = "random", which is reachable by the circuit and differs by seed.',
+    )
+
+
+def cautions(sweep: Sweep) -> list[Point]:
+    """The cautions that apply to this study. Those about a user's own function are not ours to give."""
+    if sweep.results.kind == "function" or sweep.cells.empty:
+        return []
+    points = [
+        _shots(sweep) if sweep.trained else None,
+        _strengths(sweep),
+        _flattered(sweep) if sweep.trained else None,
+    ]
+    return [point for point in points if point]

@@ -1,0 +1,108 @@
+"""Which figures a study gets, from its axes and what it stored."""
+
+import math
+from typing import Any
+
+from .spec import Chart
+from .sweep import Sweep, thin
+from .words import slug
+
+_MOST_FIGURES = 6  # of one sort, when an axis gives a figure for each of its values
+
+
+def _by_preference(sweep: Sweep) -> tuple[list[str], list[str]]:
+    """The numeric and the named axes, the one that most deserves a prominent place first."""
+    numeric = [axis for axis in sweep.axes if sweep.numeric(axis)]
+    numeric.sort(key=lambda axis: (axis != "test_strength", axis != sweep.carrier, -len(sweep.levels[axis])))
+    named = sorted((axis for axis in sweep.axes if axis not in numeric), key=lambda axis: axis in sweep.quiet)
+    return numeric, named
+
+
+def _split(sweep: Sweep, chart: Chart, spare: list[str]) -> list[Chart]:
+    """A figure for each value of the first spare axis; all but the first start folded."""
+    if not spare:
+        return [chart]
+    return [
+        chart.model_copy(
+            update={
+                "where": {spare[0]: [value]},
+                "name": slug(chart.name, value),
+                "folded": chart.folded or i > 0,
+            }
+        )
+        for i, value in enumerate(thin(sweep.levels[spare[0]], _MOST_FIGURES))
+    ]
+
+
+def heatmaps(sweep: Sweep) -> list[Chart]:
+    """Every cell at a glance, for each shown metric."""
+    numeric, named = _by_preference(sweep)
+    if len(sweep.axes) < 2:
+        return []
+    columns, *rows = [*numeric[:1], *named, *numeric[1:]]
+    across = [columns]
+
+    def size(axes: list[str]) -> int:
+        return math.prod(len(sweep.levels[axis]) for axis in axes)
+
+    partner = "test_channel" if columns == "test_strength" else "channel"
+    if partner in rows and len(rows) > 1 and size([partner, columns]) <= 20:
+        rows.remove(partner)
+        across = [partner, columns]
+    spare: list[str] = []
+    while len(rows) > 1 and size(rows) > 36:
+        spare.append(rows.pop())
+    # A training cost is drawn beside the task's metric; an accuracy on training rows can wait, folded.
+    return [
+        chart
+        for metric in reversed(sweep.shown)
+        for chart in _split(
+            sweep,
+            Chart(
+                kind="heatmap",
+                metrics=[metric],
+                rows=rows,
+                columns=across,
+                name=slug("cells", metric),
+                folded=metric not in (sweep.score, "cost"),
+            ),
+            spare,
+        )
+    ]
+
+
+def trends(sweep: Sweep) -> list[Chart]:
+    """Final metrics against each numeric axis, or against a named one when there is no other."""
+    numeric, named = _by_preference(sweep)
+    charts = []
+    for x in numeric[:3] or named[:1] or [""]:
+        others = [axis for axis in [*named, *numeric] if axis != x]
+        places: dict[str, Any] = {}
+        if colours := [axis for axis in others if axis != "channel" or len(others) == 1]:
+            places["colour"] = colours[0]
+            others.remove(colours[0])
+        places["columns"] = others[:1]
+        charts.append(
+            Chart(
+                kind="trend", metrics=sweep.shown, x=x, name=slug("final", x), folded=bool(charts), **places
+            )
+        )
+    return charts
+
+
+def curves(sweep: Sweep, x: str = "") -> list[Chart]:
+    """Metrics during training, against the step or the curve `x`."""
+    stored = dict.fromkeys(name for cell in sweep.sample(8) for name in sweep.curves(cell))
+    metrics = [name for name in sweep.shown if name in stored] or list(stored)[:3]
+    if not metrics or (x and x not in stored):
+        return []
+    numeric, named = _by_preference(sweep)
+    axes = [*named, *numeric[1:], *numeric[:1]]
+    spare = [axes.pop(axes.index("channel"))] if "channel" in axes and len(axes) > 1 else []
+    chart = Chart(kind="curves", metrics=metrics, x=x, name=slug("curves", x))
+    if len(axes) == 1 and len(sweep.levels[axes[0]]) > 7:
+        # So many bands would hide each other in one panel.
+        return _split(sweep, chart.model_copy(update={"columns": axes}), spare)
+    colour = (axes.pop(0) if x else axes.pop()) if axes else ""
+    chart = chart.model_copy(update={"colour": colour, "columns": axes[:1], "rows": axes[1:2]})
+    return _split(sweep, chart, [*spare, *axes[2:]])

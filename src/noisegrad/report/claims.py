@@ -1,0 +1,110 @@
+"""Published claims and tables, judged against the results."""
+
+import numpy as np
+import pandas as pd
+
+from .page import Point, Section, Verdict
+from .spec import Claim, Measure, Note
+from .sweep import Sweep
+from .words import capital, count, describe, label, listing, number, span
+
+
+def measured(sweep: Sweep, measure: Measure) -> pd.Series:
+    """The measure in each selected cell that has it."""
+    metric = measure.metric or sweep.score
+    if not sweep.has(metric):
+        return pd.Series(dtype=float)
+    centre = sweep.centre(metric)
+    values = centre[sweep.select(measure.where)]
+    if other := measure.minus or measure.over:
+        known = other.keys() <= sweep.levels.keys()
+        twins = [sweep.find(sweep.point(cell) | other) if known else None for cell in values.index]
+        against = centre.reindex(twins).to_numpy()
+        values = (values - against if measure.minus else values / against)[values.index != twins]
+    return values.dropna()
+
+
+def _reading(sweep: Sweep, measure: Measure, values: pd.Series) -> str:
+    what = f"{sweep.statistic} {label(measure.metric or sweep.score)}".replace("initial ", "untrained ")
+    if other := measure.minus or measure.over:
+        what += f" {'minus' if measure.minus else 'over'} that with {describe(other)}"
+    return f"{capital(what)} is {span(values)}"
+
+
+def _verdict(sweep: Sweep, claim: Claim) -> Verdict:
+    values = measured(sweep, claim)
+    if values.empty:
+        return Verdict(claim.says, claim.source, "These results have no cell that tests it.", "not tested")
+    bounds = {"at least": claim.at_least, "at most": claim.at_most}
+    low = -np.inf if claim.at_least is None else claim.at_least
+    high = np.inf if claim.at_most is None else claim.at_most
+    holds = values.between(low, high)
+    test = " and ".join(f"{name} {label(bound)}" for name, bound in bounds.items() if bound is not None)
+    ours = f"{_reading(sweep, claim, values)}. It is {test} in {holds.sum():,} of {count(len(holds), 'cell')}"
+    verdict = "agrees" if holds.all() else "partly" if holds.any() else "differs"
+    if verdict == "partly" and (~holds).sum() <= 3:
+        ours += "; not in " + "; ".join(f"{sweep.name(c)} ({number(x)})" for c, x in values[~holds].items())
+    return Verdict(claim.says, claim.source, ours.replace(" -", " −") + ".", verdict, claim.note)
+
+
+def published_ticks(sweep: Sweep) -> pd.Series | None:
+    """Whether the published table says that each noisy cell learns."""
+    if sweep.spec.published is None:
+        return None
+    ticked = [cell for where in sweep.spec.published.learns for cell in sweep.select(where)]
+    covered = sweep.noisy.intersection(sweep.select(sweep.spec.published.covers))
+    return pd.Series(covered.isin(ticked), covered)
+
+
+def _table(sweep: Sweep) -> Point | None:
+    ticks = published_ticks(sweep)
+    if ticks is None or ticks.empty or not sweep.score or not sweep.spec.published:
+        return None
+    name, ours = sweep.spec.published.name, sweep.learns()[ticks.index]
+    scores = sweep.centre(sweep.score)
+    lead = f"We agree with {name} in {(ours == ticks).sum():,} of {count(len(ticks), 'cell')}."
+    parts = [f"{name} has {count(int(ticks.sum()), 'cell')} that learn."]
+    for text, cells in ("Ticked there, but not here", ticks & ~ours), ("Only here", ours & ~ticks):
+        if cells.any():
+            named = listing(
+                (f"{sweep.name(cell)} ({number(scores[cell])})" for cell in cells.index[cells]), 4
+            )
+            parts.append(f"{text}: {named}.")
+    return Point(lead, " ".join(parts))
+
+
+def compare(sweep: Sweep) -> tuple[list[Point], Section]:
+    """The findings about what was published, and each claim beside our result."""
+    verdicts = [_verdict(sweep, claim) for claim in sweep.spec.claim]
+    findings = [table] if (table := _table(sweep)) else []
+    if verdicts:
+        said = pd.Series([verdict.verdict for verdict in verdicts]).value_counts()
+        rest = {"partly": "in part", "differs": "not at all", "not tested": "untested"}
+        others = listing(f"{said[key]} {text}" for key, text in rest.items() if key in said)
+        lead = f"{said.get('agrees', 0)} of {count(len(verdicts), 'published claim')} hold here"
+        lead += f" in full, {others}." if others else "."
+        failed = " ".join(f"“{v.claim}”" for v in [v for v in verdicts if v.verdict == "differs"][:2])
+        findings.append(Point(lead, f"Not reproduced: {failed}" if failed else ""))
+    introduction = (
+        f"Claims of {sweep.spec.source or 'the publication'}, in our words. The bounds that test them are ours"
+        " too, and stand in the study file's [report] table."
+    )
+    return findings, Section("Published claims", verdicts, introduction)
+
+
+def notes(sweep: Sweep) -> list[Point]:
+    """The study file's own cautions, each with our numbers if it asks for them."""
+    return [Point(note.title, note.text + _evidence(sweep, note)) for note in sweep.spec.note]
+
+
+def _evidence(sweep: Sweep, note: Note) -> str:
+    values = measured(sweep, note) if note.metric else pd.Series()
+    if values.empty:
+        return ""
+    where = describe(
+        {
+            axis: listing(map(label, chosen)) if len(chosen) > 1 else chosen[0]
+            for axis, chosen in note.where.items()
+        }
+    )
+    return f" {_reading(sweep, note, values)} here" + (f" ({where})." if where else ".")

@@ -1,0 +1,84 @@
+"""The lines that open a study's report, computed from its results."""
+
+import pandas as pd
+
+from . import paired
+from .page import Point
+from .references import references
+from .sweep import Sweep
+from .words import capital, count, label, listing, number, span
+
+
+def findings(sweep: Sweep) -> list[Point]:
+    """What the study found, most general first."""
+    if not sweep.score:
+        return []
+    points = [_outcome(sweep), _threshold(sweep)]
+    if sweep.ranked and sweep.trained:
+        named = [
+            axis for axis in sweep.axes if not sweep.numeric(axis) and axis not in ("channel", "test_channel")
+        ]
+        points += [paired.effect(sweep, axis) for axis in named[:2] if len(sweep.levels[axis]) <= 100]
+        points.append(paired.classical(sweep))
+    return [point for point in points if point]
+
+
+def _outcome(sweep: Sweep) -> Point | None:
+    """The score without noise and under it, beside its untrained and exact values."""
+    scores = sweep.centre(sweep.score).dropna()
+    what = f"{sweep.statistic} {label(sweep.score)}"
+    quiet, noisy = (scores[scores.index.intersection(cells)] for cells in (sweep.baselines, sweep.noisy))
+    if scores.empty:
+        return None
+    without = "after noise-free training" if sweep.score.startswith("transfer_") else "without noise"
+    lead = f"{capital(what)} is {span(scores)}."
+    if len(quiet) and len(noisy):
+        lead = f"{capital(what)} is {span(quiet)} {without} and {span(noisy)} with it."
+    ranked = (sweep.sign * (noisy if len(noisy) else quiet)).sort_values(ascending=False, kind="stable")
+    parts = []
+    if len(ranked) > 1 and ranked.iloc[0] > ranked.iloc[-1]:
+        words = ("Best", "Worst") if sweep.ranked else ("Highest", "Lowest")[:: sweep.sign]
+        scope = " with noise" * bool(len(quiet) and len(noisy))
+        parts += [f"{word}{scope}: {sweep.name(cell)}." for word, cell in zip(words, ranked.index[[0, -1]])]
+    if sweep.trained and sweep.has(f"initial_{sweep.score}"):
+        parts.append(f"Before training it is {span(sweep.centre(f'initial_{sweep.score}'))}.")
+    exact = [references(sweep, "cost", cell).get("exact energy") for cell in sweep.sample()]
+    if any(exact) and sweep.has("cost"):
+        lowest = number(sweep.centre("cost").min())
+        parts.append(
+            f"The exact energy is {span(filter(None, exact))}; the lowest {sweep.statistic} reached is {lowest}."
+        )
+    return Point(lead, " ".join(parts))
+
+
+def _threshold(sweep: Sweep) -> Point | None:
+    """Which noisy cells reach the study's threshold."""
+    if sweep.spec.threshold is None or sweep.noisy.empty:
+        return None
+    learns = sweep.learns()[sweep.noisy]
+    goal = f"{sweep.statistic} {label(sweep.score)} of {label(sweep.spec.threshold)}"
+    lead = f"{learns.sum():,} of {count(len(learns), 'noisy cell')} learn, reaching a {goal}."
+    cells = sweep.cells.loc[sweep.noisy]
+    groups = [axis for axis in sweep.axes if axis != sweep.carrier]
+    if len(groups) != 1 or not sweep.carrier:
+        free = [axis for axis in groups if axis not in sweep.quiet][:1]
+        if not free or len(sweep.levels[free[0]]) > 12:
+            return Point(lead)
+        shares = learns.groupby(cells[free[0]], sort=False).agg(["sum", "size"])
+        tally = listing(
+            (f"{label(level)} {row['sum']} of {row['size']}" for level, row in shares.iterrows()), 12
+        )
+        return Point(lead, f"By {label(free[0])}: {tally}.")
+    parts = [
+        f"{sweep.phrase({groups[0]: level})} {_stretches(group[sweep.carrier], learns[group.index])}"
+        for level, group in list(cells.groupby(groups[0], sort=False))[:8]
+    ]
+    return Point(lead, capital("; ".join(parts)) + ".")
+
+
+def _stretches(levels: pd.Series, learns: pd.Series) -> str:
+    """The levels that learn, neighbours joined: "at 0.1 to 0.3 and 1"."""
+    if learns.all() or not learns.any():
+        return "everywhere" if learns.all() else "nowhere"
+    runs = levels[learns].groupby((~learns).cumsum()[learns]).agg(["first", "last"])
+    return "at " + listing(label(a) if a == b else f"{label(a)} to {label(b)}" for a, b in runs.to_numpy())

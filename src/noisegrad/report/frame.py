@@ -1,0 +1,72 @@
+"""What heat maps and line figures share: a chart's levels, held axes, titles and value range."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from .page import Picture
+from .spec import Chart
+from .sweep import Point, Sweep, thin
+from .words import capital, label, listing, setting, short, slug
+
+
+class Frame:
+    """A chart laid over a sweep. Axes and metrics that the study lacks are left out."""
+
+    def __init__(self, sweep: Sweep, chart: Chart) -> None:
+        self.sweep, self.chart = sweep, chart
+        self.where = {axis: values for axis, values in chart.where.items() if axis in sweep.levels}
+        placed = [chart.x, chart.colour, *chart.rows, *chart.columns]
+        self.held = sweep.hold([axis for axis in sweep.axes if axis not in placed], self.where)
+        self._thinned: list[str] = []
+
+    def points(self, axes: Sequence[str], most: int) -> list[Point]:
+        """Each combination of the levels of some axes, thinned evenly to `most`."""
+        axes = [axis for axis in axes if axis in self.sweep.axes]
+        levels = [[v for v in self.sweep.levels[axis] if v in self.where.get(axis, [v])] for axis in axes]
+        points = [dict(zip(axes, values)) for values in itertools.product(*levels)]
+        if len(points) > most:
+            self._thinned.append(f"{most} of the {len(points):,} values of {listing(map(label, axes))}")
+        return thin(points, most)
+
+    def cell(self, *parts: Point) -> int | None:
+        return self.sweep.find(self.held | {axis: value for part in parts for axis, value in part.items()})
+
+    def heading(self, point: Point, width: int = 26) -> str:
+        """A short title for a panel or a legend's entry."""
+        if self.sweep.is_quiet(point):
+            return "no noise"
+        bare = len(point) == 1 and len(setting(*next(iter(point.items())))) > width
+        return short(next(iter(point.values())) if bare else self.sweep.phrase(point), width)
+
+    def picture(self, title: str, caption: str, figure: Figure) -> Picture:
+        """The figure with its title and caption, which say what it leaves out."""
+        chart, sweep = self.chart, self.sweep
+        name = slug(chart.name or slug(chart.kind, *chart.metrics, chart.x))
+        title = chart.title or capital(title) + (f": {sweep.phrase(self.held)}" if self.held else "")
+        if chart.title and self.held:
+            caption += f" For {sweep.phrase(self.held)}."
+        if self._thinned:
+            caption += f" It shows {listing(self._thinned)}; runs.csv has them all."
+        return Picture(name, title, f"{chart.caption} {caption}".strip(), figure, chart.folded)
+
+
+def value_range(metric: str, values: Any, log: bool | None) -> tuple[float, float, bool]:
+    """The range to draw a metric over, and whether on a log scale.
+
+    Probabilities get a round range up to 1, so that panels and studies compare by eye.
+    """
+    values = np.asarray(values, dtype=float)
+    values = values[np.isfinite(values)]
+    low, high = (values.min(), values.max()) if values.size else (0, 1)
+    probability = metric.endswith(("accuracy", "fidelity", "cost")) and low > -1e-9 and high < 1 + 1e-9
+    if log is None:
+        log = not probability and low >= 0 and high > 1e3 * values[values > 0].min(initial=np.inf)
+    if log and high > 0:
+        return float(values[values > 0].min()), float(high), True
+    if probability:
+        low, high = (min(np.floor(4 * low) / 4, 0.5) if metric.endswith("accuracy") else 0), 1
+    return float(low), float(high), False

@@ -1,0 +1,163 @@
+"""A metric in every cell, as a heat map that carries its numbers."""
+
+import itertools
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from . import canvas
+from .claims import published_ticks
+from .frame import Frame, value_range
+from .page import Picture
+from .spec import Chart
+from .sweep import Point, Sweep
+from .words import capital, label, short
+
+_BOX = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
+
+
+def draw(sweep: Sweep, chart: Chart) -> Picture | None:
+    """The figure of a "heatmap" chart, or None if the study has nothing for it."""
+    frame, metric = Frame(sweep, chart), (chart.metrics or [sweep.score])[0]
+    if not sweep.has(metric):
+        return None
+    rows, columns = frame.points(chart.rows, 36), frame.points(chart.columns, 20)
+    rows, columns = _distinct(frame, rows, columns), _distinct(frame, columns, rows)
+    if not rows or not columns:
+        return None
+    cells = [frame.cell(row, column) for row in rows for column in columns]
+    values = sweep.centre(metric).reindex(cells).to_numpy().reshape(len(rows), len(columns))
+    grid = Matrix(sweep, rows, columns, height=0.3 if len(rows) < 9 else 0.22)
+    # Bright is good in every figure.
+    falling = metric.endswith(("cost", "loss", "error")) or (metric == sweep.score and sweep.sign < 0)
+    norm = canvas.norm(*value_range(metric, values, chart.log))
+    look = {"cmap": "viridis_r" if falling else "viridis", "edgecolors": "white", "linewidth": 0.4}
+    grid.explain(grid.axes.pcolormesh(values, norm=norm, **look), capital(short(metric, 24)))
+    bright = abs(falling - norm(values.ravel()).filled(0).reshape(values.shape)) > 0.55
+    ticks = published_ticks(sweep) if metric == sweep.score else None
+    learns = sweep.learns() if metric == sweep.score and sweep.spec.threshold is not None else None
+    for cell, ((i, j), value) in zip(cells, np.ndenumerate(values)):
+        if np.isnan(value):
+            continue
+        tick = "✓" if ticks is not None and ticks.get(cell) else ""
+        bold = learns is not None and learns[cell]
+        grid.write(i, j, _compact(value, isinstance(norm, LogNorm)) + tick, bright[i, j], bold)
+        if ticks is not None and learns is not None and cell in ticks and ticks[cell] != learns[cell]:
+            for colour, width in ("white", 3), ("#D55E00", 1.8):
+                grid.axes.add_patch(Rectangle((j, i), 1, 1, fill=False, ec=colour, lw=width, clip_on=False))
+    caption = f"Each cell is the {sweep.statistic} over its seeds."
+    if learns is not None:
+        caption += f" Bold: it learns, reaching {label(sweep.spec.threshold)}."
+    if ticks is not None and sweep.spec.published:
+        caption += f" ✓: {sweep.spec.published.name} says that it learns. Framed: the two differ."
+    if np.isnan(values).any():
+        caption += " Blank cells have no result."
+    return frame.picture(f"final {label(metric)} in each cell", caption, grid.figure)
+
+
+def _distinct(frame: Frame, points: list[Point], others: list[Point]) -> list[Point]:
+    """The rows or columns without empty ones and repeats of the baseline."""
+    kept: dict[tuple[int | None, ...], Point] = {}
+    for point in points:
+        cells = tuple(frame.cell(point, other) for other in others)
+        if any(cell is not None for cell in cells):
+            kept.setdefault(cells, point)
+    return list(kept.values())
+
+
+def _compact(value: float, log: bool) -> str:
+    """A number in about five letters."""
+    if np.isinf(value):
+        text = str(value)
+    elif value and (abs(value) >= 1e4 or abs(value) < (0.005 if log else 0)):
+        mantissa, exponent = f"{value:.0e}".split("e")
+        text = f"{mantissa}e{int(exponent)}"
+    else:
+        text = f"{round(value, 2) + 0.0:.{2 if abs(value) < 10 else 1 if abs(value) < 100 else 0}f}"
+    return text.replace("-", "−")
+
+
+class Matrix:
+    """One panel of `rows` × `columns` unit squares, with grouped labels and a colour bar."""
+
+    def __init__(
+        self, sweep: Sweep, rows: Sequence[Point], columns: Sequence[Point], height: float | None = None
+    ) -> None:
+        """`height` is that of a row, in inches; without it the cells are square."""
+        (row_groups, row_names), (column_groups, names) = _labels(sweep, rows), _labels(sweep, columns)
+        inner = canvas.LETTER * max(map(len, row_names)) + 0.1
+        left = 0.3 + inner + canvas.LETTER * max(map(len, row_groups)) + 0.1 * any(row_groups)
+        width = min((canvas.WIDTH - left - 0.85) / len(columns), 0.95)
+        slanted = 0.9 * canvas.LETTER * max(map(len, names)) > width
+        below = 0.45 + (0.6 * canvas.LETTER * max(map(len, names)) if slanted else 0)
+        across, down = width * len(columns), max((height or width) * len(rows), 1.1)
+        size = left + across + 0.85, below + down + (0.4 if any(column_groups) else 0.15)
+        self.figure = Figure(size)
+        self.axes = canvas.place(self.figure, left, below, across, down)
+        self._bar = canvas.place(self.figure, left + across + 0.12, below, 0.1, down)
+        self._font = min(7.5, width * 20)
+        axes = self.axes
+        axes.set(xlim=(0, len(columns)), ylim=(len(rows), 0), frame_on=False)
+        axes.grid(False)
+        axes.tick_params(length=0, pad=3)
+        axes.set_xticks(np.arange(len(columns)) + 0.5, names, **(canvas.SLANT if slanted else {}))
+        axes.set_yticks(np.arange(len(rows)) + 0.5, row_names)
+        axes.set_xlabel(capital(short(list(columns[-1])[-1])) if columns[-1] else "")
+        axes.set_ylabel(capital(short(", ".join(map(label, rows[-1])), int(down / canvas.LETTER) + 4)))
+        axes.xaxis.set_label_coords(0.5, (0.22 - below) / down)
+        axes.yaxis.set_label_coords((0.2 - left) / across, 0.5)
+        for name, start, end in _spans(row_groups):
+            axes.text(-(inner + 0.08) / width, (start + end) / 2, name, ha="right", va="center")
+            axes.axhline(start, color="white", linewidth=2.5)
+        for name, start, end in _spans(column_groups):
+            name = textwrap.fill(
+                name, max(5, int((end - start) * width / canvas.LETTER)), max_lines=2, placeholder="…"
+            )
+            axes.text((start + end) / 2, -0.05 * len(rows) / down, name, ha="center", va="bottom")
+            axes.axvline(start, color="white", linewidth=2.5)
+
+    def explain(self, colours: ScalarMappable, name: str) -> None:
+        canvas.colour_bar(self._bar, colours, name)
+
+    def write(
+        self, row: float, column: int, text: str, bright: bool, bold: bool = False, boxed: bool = False
+    ) -> None:
+        """Write in a square, in a colour that stands out from a `bright` or a dark ground."""
+        colour = canvas.INK if bright else "white"
+        weight = "bold" if bold else "normal"
+        self.axes.text(
+            column + 0.5,
+            row + 0.5,
+            text,
+            ha="center",
+            va="center_baseline",
+            color=colour,
+            size=self._font - boxed,
+            weight=weight,
+            bbox=_BOX if boxed else None,
+        )
+
+
+def _labels(sweep: Sweep, points: Sequence[Point]) -> tuple[list[str], list[str]]:
+    """The group and the own name of each row or column."""
+    groups, names = [], []
+    for point in points:
+        *outer, own = [short(value, 22) for value in point.values()] or [""]
+        groups.append(short(", ".join(outer), 30))
+        names.append(own)
+        if sweep.is_quiet(point) and all(axis in sweep.quiet for axis in point):
+            groups[-1], names[-1] = (
+                "no noise" * bool(outer),
+                own if sweep.numeric(list(point)[-1]) else "no noise",
+            )
+    return groups, names
+
+
+def _spans(groups: list[str]) -> list[tuple[str, int, int]]:
+    runs = [(name, [i for i, _ in run]) for name, run in itertools.groupby(enumerate(groups), lambda x: x[1])]
+    return [(name, at[0], at[-1] + 1) for name, at in runs if name]

@@ -1,0 +1,90 @@
+"""The report of a study."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from noisegrad.study import Results
+
+from . import canvas, cautions, choose, claims, decay, heatmap, landscapes, lines, paired, tables
+from .findings import findings
+from .page import Block, Page, Picture, Section
+from .spec import Chart, check_report
+from .sweep import Sweep
+from .words import count, label, listing
+
+
+def write_report(results: Results | str | Path, formats: Sequence[str] = ()) -> Path:
+    """Write a study's report.html and figures/ from its store alone, and return the page's path.
+
+    Args:
+        results: The study's directory, or its `Results`. The study need not be finished.
+        formats: "pdf" or "png", to save each figure in those formats as well as SVG.
+    """
+    formats = check_report({"formats": formats}).formats
+    sweep = Sweep(results if isinstance(results, Results) else Results(results))
+    with canvas.style():
+        return _page(sweep).write(sweep.results.directory, [*sweep.spec.formats, *formats])
+
+
+def _draw(sweep: Sweep, charts: Iterable[Chart]) -> list[Picture]:
+    drawn = ((heatmap if chart.kind == "heatmap" else lines).draw(sweep, chart) for chart in charts)
+    return [picture for picture in drawn if picture]
+
+
+def _page(sweep: Sweep) -> Page:
+    results = sweep.results
+    points, sections = _body(sweep) if len(sweep.cells) else ([], [])
+    sections += [Section("Failed runs", tables.failures(sweep)), Section("Setup", tables.setup(sweep))]
+    for block in (block for section in sections for block in section.blocks):
+        if isinstance(block, Picture) and block.name in sweep.spec.counterparts:
+            block.title += f" (compare {sweep.spec.counterparts[block.name]})"
+    summary = f"{count(len(results.cells), 'cell')} × {count(len(results.seeds), 'seed')}."
+    if sweep.axes:
+        summary += f" A cell is one choice of {listing(map(label, sweep.axes), 8)}."
+    footer = "Made with " + ", ".join(f"{name} {version}" for name, version in results.versions.items()) + "."
+    return Page(results.title, results.summary, summary, points, sections, _alerts(sweep), footer)
+
+
+def _body(sweep: Sweep) -> tuple[list, list[Section]]:
+    agreement, published = claims.compare(sweep)
+    chosen, choices = paired.choices(sweep)
+    rates, decays = decay.rates(sweep)
+    warnings = [point for point in (cautions.unfaithful(sweep), cautions.head_start(sweep)) if point]
+    own = sweep.spec.figure
+    automatic = [*choose.heatmaps(sweep), *choose.trends(sweep)] if sweep.score else []
+    overview = _draw(sweep, [*own, *(c for c in automatic if c.name not in {chart.name for chart in own})])
+    outcome: list[Block] = [*overview, *decays, *choices, *tables.cells(sweep)]
+    sections = [
+        Section("Results", outcome),
+        published,
+        Section("Reading these results", [*claims.notes(sweep), *cautions.cautions(sweep)]),
+        Section("Training", _draw(sweep, choose.curves(sweep))),
+        Section("Shots", _draw(sweep, choose.curves(sweep, "total_shots"))),
+        landscapes.section(sweep),
+    ]
+    return [*findings(sweep), *rates, *chosen, *agreement, *warnings], sections
+
+
+def _alerts(sweep: Sweep) -> list[str]:
+    """What the numbers leave out."""
+    results, alerts = sweep.results, []
+    failed = int(results.failures["seed"].notna().sum())
+    if waiting := results.planned - len(sweep.runs) - failed:
+        alerts.append(
+            f"This study is unfinished: {waiting:,} of {count(results.planned, 'run')} are still to do, and "
+            "everything below rests on the finished ones. Run it again to continue."
+        )
+    if len(results.failures):
+        what = listing(
+            count(amount, noun)
+            for amount, noun in [(failed, "run"), (len(results.failures) - failed, "analysis step")]
+            if amount
+        )
+        alerts.append(
+            f"{what} failed. The numbers leave out what failed; the causes are under “Failed runs”."
+        )
+    if sweep.score and (lost := int(sweep.values(sweep.score).isna().sum())):
+        alerts.append(
+            f"{count(lost, 'run')} gave no number for {label(sweep.score)}; its statistics skip them."
+        )
+    return alerts

@@ -1,0 +1,97 @@
+"""Names and numbers as a reader should see them."""
+
+import math
+import numbers
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+_SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+def label(value: Any) -> str:
+    """A setting's name or value, without underscores or characters that a page cannot hold."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        return f"{int(float(value)):,}" if abs(float(value)) < 1e15 and value % 1 == 0 else f"{value:g}"
+    text = str(value)
+    if re.fullmatch(r"[a-z0-9]+(_[a-z0-9]+)+", text):
+        return text.replace("_", " ")
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def short(value: Any, width: int = 26) -> str:
+    """A label that fits a figure. Both ends are kept, since similar names differ at either."""
+    text = label(value)
+    return text if len(text) <= width else f"{text[: width // 2]}…{text[1 - width // 2 :]}"
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def power(exponent: int) -> str:
+    return "10" + str(exponent).translate(_SUPERSCRIPT)
+
+
+def number(value: float) -> str:
+    """A result to two or three figures. A small value never reads as zero."""
+    if not math.isfinite(value):
+        return "–" if math.isnan(value) else "∞" if value > 0 else "−∞"
+    size = abs(value)
+    if size and not 1e-3 <= size < 1e6:
+        mantissa, exponent = f"{value:.1e}".split("e")
+        text = f"{mantissa}×{power(int(exponent))}"
+    else:
+        text = f"{value:,.{0 if size >= 100 or not size else 4 if size < 0.01 else 3}f}"
+    return text.replace("-", "−")
+
+
+def span(values: Iterable[float]) -> str:
+    """The range of some results, or their common value."""
+    finite = [value for value in values if not math.isnan(value)] or [math.nan]
+    low, high = number(min(finite)), number(max(finite))
+    return low if low == high else f"{low} to {high}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def listing(items: Iterable[str], most: int = 6) -> str:
+    """Items as a phrase: "a, b and c"."""
+    items = list(items)
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def together(names: Sequence[str]) -> str:
+    """Metrics as a phrase, with a shared last word said once: "train and validation accuracy"."""
+    parts = [label(name).rpartition(" ") for name in names]
+    if all(start and end == parts[0][2] for start, _, end in parts):
+        return f"{listing(start for start, _, _ in parts)} {parts[0][2]}"
+    return listing(map(label, names))
+
+
+def setting(axis: str, value: Any) -> str:
+    """One setting as a phrase: "4 qubits", "phase flip", "observable z"."""
+    if axis in ("qubits", "layers", "shots", "steps") and isinstance(value, numbers.Real):
+        return f"{label(value)} {axis[:-1] if value == 1 else axis}"
+    if axis == "channel":
+        return "no noise" if value == "none" else label(value)
+    return f"{label(axis)} {label(value)}"
+
+
+def describe(cell: Mapping[str, Any]) -> str:
+    """Several settings as a phrase. A strength follows its channel: "phase flip 0.1"."""
+    cell = {axis: value for axis, value in cell.items() if value is not None and value == value}
+    if "channel" in cell and "strength" in cell:
+        strength = cell.pop("strength")
+        if cell["channel"] != "none":
+            cell["channel"] = f"{label(cell['channel'])} {label(strength)}"
+    return ", ".join(setting(axis, value) for axis, value in cell.items())
+
+
+def slug(*parts: Any) -> str:
+    """A file name or anchor made of letters, digits, underscores and hyphens."""
+    return re.sub(r"[^a-z0-9_]+", "-", "-".join(map(str, parts)).lower()).strip("-")[:80]
