@@ -1,0 +1,145 @@
+"""Sort the terms of some outputs into groups that one circuit, in one basis, can measure together."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from noisegrad.circuit import Circuit, Observable, Pauli, PauliExpectations, Probabilities, Projector
+from noisegrad.circuit.observables import Factor, Term
+from noisegrad.errors import NoisegradError, TooLargeError
+
+MAX_PRODUCTS = 100_000
+MAX_BASES = 2_187
+
+Axis = tuple[float, ...]
+
+
+class Reading(NamedTuple):
+    """The value `level + swing * sign` of one wire, whose sign is ±1 as measured along `axis`."""
+
+    wire: int
+    axis: Axis
+    level: float
+    swing: float
+
+
+class Product(NamedTuple):
+    """A coefficient times a product of readings, which counts towards one column of the outputs."""
+
+    column: int
+    coefficient: float
+    readings: tuple[Reading, ...]
+
+
+@dataclass
+class Group:
+    """Products that agree on the axis of each wire."""
+
+    axes: dict[int, Axis] = field(default_factory=dict)
+    products: list[Product] = field(default_factory=list)
+
+    @property
+    def wires(self) -> list[int]:
+        return sorted(self.axes)
+
+    def admits(self, product: Product) -> bool:
+        return all(self.axes.get(r.wire, r.axis) == r.axis for r in product.readings)
+
+    def turned(self, circuit: Circuit) -> Circuit:
+        """The circuit, then a noise-free turn of each axis onto Z."""
+        circuit = circuit.copy()
+        for wire, (x, y, z) in self.axes.items():
+            if x or y:
+                circuit.rz(-math.atan2(y, x), wire).ry(-math.atan2(math.hypot(x, y), z), wire)
+        return circuit
+
+    def values(self, signs: np.ndarray, width: int) -> np.ndarray:
+        """What each shot adds to each output, from its signs on `wires`: (..., wires) to (..., width)."""
+        position = {wire: i for i, wire in enumerate(self.wires)}
+        values = np.zeros((*signs.shape[:-1], width))
+        for column, coefficient, readings in self.products:
+            wires, _, levels, swings = zip(*readings)
+            picked = signs[..., [position[wire] for wire in wires]]
+            values[..., column] += coefficient * (np.array(levels) + np.array(swings) * picked).prod(axis=-1)
+        return values
+
+    def two_values(self) -> tuple[float, float] | None:
+        """The only two values that a shot can give, for a lone Pauli string or product projector."""
+        (_, coefficient, readings), *others = self.products
+        if not others and all(r.level == 0 for r in readings):
+            value = coefficient * math.prod(r.swing for r in readings)
+            return -value, value
+        if not others and all(abs(r.level) == abs(r.swing) for r in readings):
+            return 0.0, coefficient * math.prod(2 * r.level for r in readings)
+        return None
+
+    def observable(self) -> Observable:
+        """The sum of the products, after `turned`."""
+        return Observable(
+            Term(c, tuple(Factor((r.wire,), np.array([r.level, 0, 0, r.swing])) for r in readings))
+            for _, c, readings in self.products
+        )
+
+
+def group_outputs(outputs: Sequence[Any]) -> tuple[np.ndarray, list[Group]]:
+    """The constant part of each column of the outputs, and the groups that measure the rest."""
+    constants: list[float] = []
+    groups: list[Group] = []
+    products = itertools.islice(_products(outputs, constants), MAX_PRODUCTS + 1)
+    for count, product in enumerate(products):
+        if not product.readings:
+            constants[product.column] += product.coefficient
+            continue
+        group = next((group for group in groups if group.admits(product)), None)
+        if group is None:
+            groups.append(group := Group())
+        if count == MAX_PRODUCTS or len(groups) > MAX_BASES:
+            raise TooLargeError(
+                f"Sampling these outputs takes more than {MAX_PRODUCTS:,} terms or {MAX_BASES:,} bases. "
+                "Measure fewer wires, or give a target state as a Circuit instead of amplitudes."
+            )
+        group.axes.update((r.wire, r.axis) for r in product.readings)
+        group.products.append(product)
+    return np.array(constants), groups
+
+
+def _products(outputs: Sequence[Any], constants: list[float]) -> Iterator[Product]:
+    for column, observable in enumerate(itertools.chain.from_iterable(map(_columns, outputs))):
+        constants.append(0.0)
+        for coefficient, factors in observable.terms:
+            for choice in itertools.product(*map(_expand, factors)) if coefficient else ():
+                scale = coefficient * math.prod(weight for weight, _ in choice)
+                yield Product(column, scale, tuple(r for _, readings in choice for r in readings))
+
+
+def _columns(output: Any) -> Iterator[Observable]:
+    if isinstance(output, Observable):
+        yield output
+    elif isinstance(output, (Probabilities, PauliExpectations)):
+        make, letters = (Projector, "01") if isinstance(output, Probabilities) else (Pauli, "IXYZ")
+        for word in itertools.product(letters, repeat=len(output.wires)):
+            yield make("".join(word), output.wires)
+    else:
+        raise NoisegradError(
+            f"A {type(output).__name__} output cannot be estimated from shots. Use observables or Probabilities."
+        )
+
+
+def _expand(factor: Factor) -> list[tuple[float, tuple[Reading, ...]]]:
+    """A factor as a weighted sum of products of readings."""
+    if len(factor.wires) == 1 and np.count_nonzero(factor.table[1:]) > 0:
+        level, vector = factor.table[0], factor.table[1:]
+        # Opposite directions are one measurement, so the axis takes the sign that is positive.
+        swing = math.copysign(math.hypot(*vector), vector.sum() or vector[vector != 0][0])
+        return [(1.0, (Reading(factor.wires[0], tuple((vector / swing).round(14) + 0.0), level, swing),))]
+    axes = [tuple(row) for row in np.eye(4)[:, 1:]]
+    return [
+        (factor.table[word], tuple(Reading(w, axes[p], 0.0, 1.0) for w, p in zip(factor.wires, word) if p))
+        for word in zip(*np.nonzero(factor.table))
+    ]

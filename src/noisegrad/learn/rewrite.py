@@ -1,0 +1,21 @@
+"""Small tools for making one circuit out of another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from noisegrad.circuit import Circuit, Operation
+
+
+def is_noise(operation: Operation) -> bool:
+    return operation.kind.role in ("channel", "readout")
+
+
+def assemble(
+    like: Circuit, operations: Iterable[Operation], weights: int | None = None, inputs: int | None = None
+) -> Circuit:
+    """A circuit on the wires of `like`, with flat weights, and as many symbols as `like` unless told."""
+    circuit = Circuit(like.num_wires)
+    circuit.weights(like.num_weights if weights is None else weights)
+    circuit.inputs(like.num_inputs if inputs is None else inputs)
+    return circuit.replace(operations)
