@@ -1,4 +1,3 @@
-from .circuit import ansatz as ansatz
 from .analysis import advise as advise
 from .analysis import gradient_variance as gradient_variance
 from .analysis import landscape as landscape
@@ -17,6 +16,9 @@ from .circuit import X as X
 from .circuit import Y as Y
 from .circuit import Z as Z
 from .circuit import Zeros as Zeros
+from .circuit import ansatz as ansatz
+from .circuit import average_infidelity as average_infidelity
+from .circuit import encoding as encoding
 from .engine import Model as Model
 from .errors import NoisegradError as NoisegradError
 from .errors import TooLargeError as TooLargeError

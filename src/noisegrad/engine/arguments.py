@@ -1,0 +1,84 @@
+"""Check what users hand to a model. Kernels test no bounds, so nothing may reach them unchecked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from noisegrad.circuit import Circuit, NoiseModel
+from noisegrad.circuit.observables import Observable
+from noisegrad.circuit.outputs import Log, PauliExpectations, Probabilities, Value
+from noisegrad.engine.readout import Output, Samples
+from noisegrad.errors import NoisegradError, TooLargeError
+
+MOST_COLUMNS = 4**12
+
+_FLOAT = np.dtype(np.float64)
+
+
+def real_array(value: Any, name: str) -> np.ndarray:
+    """A fresh, contiguous float64 copy."""
+    try:
+        array = np.array(value, order="C")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise NoisegradError(f"The {name} must be an array of real numbers: {error}") from None
+    if array.dtype is _FLOAT:
+        return array
+    if array.dtype.kind not in "biuf":
+        raise NoisegradError(f"The {name} must be real numbers, not {array.dtype} values.")
+    return array.astype(np.float64)
+
+
+def check_settings(circuit: Any, noise: Any, memory: Any, threads: Any) -> None:
+    if not isinstance(circuit, Circuit):
+        raise NoisegradError(f"A model takes a Circuit first, not {type(circuit).__name__}.")
+    if noise is not None and not isinstance(noise, NoiseModel):
+        raise NoisegradError(
+            f"noise must be a NoiseModel, such as NoiseModel().add('depolarizing', 0.01), not {noise!r}."
+        )
+    if memory is not None and not (isinstance(memory, Real) and 0 < float(memory) < np.inf):
+        raise NoisegradError(f"memory must be a positive number of bytes, such as 4 * 2**30, not {memory!r}.")
+    if threads is not None and not (isinstance(threads, Integral) and 1 <= int(threads) <= 1024):
+        raise NoisegradError(f"threads must be a whole number from 1 to 1024, not {threads!r}.")
+
+
+def check_outputs(given: Any, circuit: Circuit) -> tuple[list[Output], int]:
+    """The outputs as a list, and the number of columns that they fill."""
+    outputs = (
+        list(given)
+        if isinstance(given, Sequence | np.ndarray) and not isinstance(given, Samples)
+        else [given]
+    )
+    if not outputs:
+        raise NoisegradError("A model needs at least one output, such as Z(0).")
+    width = 0
+    for output in outputs:
+        wires: Sequence[int] = ()
+        if isinstance(output, Probabilities | PauliExpectations | Samples):
+            wires = output.wires
+            base = 2 if isinstance(output, Probabilities) else 4
+            width += len(wires) if isinstance(output, Samples) else base ** len(wires)
+            if len(set(wires)) < len(wires):
+                raise NoisegradError(f"The measured wires {list(wires)} repeat; name each once.")
+        elif isinstance(output, Observable | Log | Value):
+            width += 1
+            if not isinstance(output, Value):
+                terms = (output.observable if isinstance(output, Log) else output).terms
+                wires = [wire for term in terms for factor in term.factors for wire in factor.wires]
+        else:
+            raise NoisegradError(
+                f"An output must be an observable such as Z(0), or Probabilities; got {output!r}."
+            )
+        for wire in wires:
+            if not 0 <= wire < circuit.num_wires:
+                raise NoisegradError(
+                    f"An output measures wire {wire}, but the circuit has wires 0 to {circuit.num_wires - 1}."
+                )
+    if width > MOST_COLUMNS:
+        raise TooLargeError(
+            f"The outputs have more than {MOST_COLUMNS:,} columns. Measure fewer wires, or use `model.sample`."
+        )
+    return outputs, width

@@ -1,0 +1,173 @@
+"""How kernels are compiled, and the few machine operations that Numba does not offer.
+
+The vector type is plain LLVM, which splits it to fit whatever registers the processor has.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, register_model
+
+from noisegrad.engine.program import WIDTH
+
+# Kernels never allocate, so reference counting is off. They are serial and release the GIL, which keeps
+# them safe under fork and when several threads call them.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_INT = ir.IntType(32)
+_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, cached on disk."""
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # no cache folder is writable
+        return numba.njit(**_OPTIONS)(function)
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+class _VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Vector")
+
+
+vector = _VectorType()
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _VECTOR)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, kind: Any) -> Any:
+    """A pointer to `args[0][args[1]]`, with no wrap-around, checked under NUMBA_BOUNDSCHECK."""
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    index = context.cast(builder, args[1], signature.args[1], types.intp)
+    if context.enable_boundscheck:
+        for reach in (0, WIDTH - 1 if kind == vector else 0):
+            cgutils.do_boundscheck(context, builder, builder.add(index, index.type(reach)), array.nitems)
+    pointer = builder.gep(array.data, [index], inbounds=True)
+    return builder.bitcast(pointer, context.get_value_type(kind).as_pointer())
+
+
+def _spread(builder: Any, value: Any, like: Any) -> Any:
+    if value.type == like:
+        return value
+    single = builder.insert_element(_VECTOR(ir.Undefined), value, _INT(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(_INT, WIDTH)(None))
+
+
+@intrinsic
+def at(_: Any, array: Any, index: Any) -> Any:
+    """One element of a flat array; integers come back as int64."""
+    result = types.int64 if isinstance(array.dtype, types.Integer) else array.dtype
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = builder.load(_address(context, builder, signature, args, array.dtype))
+        return context.cast(builder, value, array.dtype, result)
+
+    return result(array, index), generate
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any, like: Any) -> Any:
+    """The number or the vector that starts at `index`, whichever `like` is."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args, like), align=8)
+
+    return like(array, index, like), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, signature, args, value), align=8)
+
+    return types.void(array, index, value), generate
+
+
+@intrinsic
+def zeros(_: Any) -> Any:
+    return vector(), lambda *_: _VECTOR(None)
+
+
+@intrinsic
+def width(_: Any, like: Any) -> Any:
+    return types.int64(like), lambda *_: ir.IntType(64)(WIDTH if like == vector else 1)
+
+
+@intrinsic
+def mul(_: Any, a: Any, b: Any) -> Any:
+    """a·b, where `a` may be a number and `b` a vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fmul(_spread(builder, args[0], args[1].type), args[1])
+
+    return b(a, b), generate
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c, rounded alike for numbers and vectors, so that a run's result does not depend on its lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = args[2].type
+        name = f"llvm.fmuladd.v{WIDTH}f64" if c == vector else "llvm.fmuladd.f64"
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name)
+        return builder.call(function, [_spread(builder, value, kind) for value in args])
+
+    return c(a, b, c), generate
+
+
+@intrinsic
+def total(_: Any, value: Any) -> Any:
+    """The sum of a vector's lanes, in a fixed order."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rest = args[0]
+        while (half := rest.type.count // 2) >= 1:
+            halves = [ir.VectorType(_INT, half)(list(range(k, k + half))) for k in (0, half)]
+            rest = builder.fadd(*(builder.shuffle_vector(rest, rest, mask) for mask in halves))
+        return builder.extract_element(rest, _INT(0))
+
+    return types.float64(value), generate
+
+
+@intrinsic
+def atomic_read(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(_address(context, builder, signature, args, types.int64), "seq_cst", 8)
+
+    return types.int64(array, index), generate
+
+
+@intrinsic
+def atomic_add(_: Any, array: Any, index: Any, step: Any) -> Any:
+    """Add `step` to an element and return its earlier value."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = _address(context, builder, signature, args, types.int64)
+        return builder.atomic_rmw("add", pointer, args[2], "seq_cst")
+
+    return types.int64(array, index, types.int64), generate
+
+
+@intrinsic
+def atomic_claim(_: Any, array: Any, index: Any, ticket: Any) -> Any:
+    """Raise an element by one if it still equals `ticket`, and say whether it did."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = _address(context, builder, signature, args, types.int64)
+        outcome = builder.cmpxchg(pointer, args[2], builder.add(args[2], args[2].type(1)), "seq_cst")
+        return builder.extract_value(outcome, 1)
+
+    return types.boolean(array, index, types.int64), generate

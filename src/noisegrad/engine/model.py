@@ -1,0 +1,350 @@
+"""The model: a circuit, its noise and its outputs, as a differentiable function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from noisegrad.circuit import Circuit, NoiseModel
+from noisegrad.circuit.observables import Observable
+from noisegrad.circuit.outputs import Log, PauliExpectations, Probabilities, Value
+from noisegrad.engine import program as pr
+from noisegrad.engine.arguments import check_outputs, check_settings, real_array
+from noisegrad.engine.executor import NOTHING, Executor
+from noisegrad.engine.kernels import BACKWARD, FLOOR, FORWARD, KEEP
+from noisegrad.engine.lower import PAULIS, Site, free_strengths
+from noisegrad.engine.plan import Plan, make_plan
+from noisegrad.engine.readout import Output, Samples
+from noisegrad.errors import NoisegradError, TooLargeError
+
+MOST_RESULTS = 2**30  # numbers in the result of one call
+
+_GRADIENT = FORWARD | KEEP | BACKWARD | FLOOR
+_ONE = np.ones(1)
+_USUAL_BATCH = 128
+
+
+class Model:
+    """Exact expectations of a noisy circuit, with their gradients.
+
+    Args:
+        circuit: The circuit. Later changes to it do not reach the model.
+        outputs: An observable, `Probabilities`, `PauliExpectations`, `Log` or `Value`, or a list of them.
+        noise: Rules that add noise to the circuit.
+        memory: The most bytes that one call may use. States are recomputed to stay within it.
+        threads: The most cores that one call may use; all by default.
+        device: "cpu", or a PyTorch device such as "cuda".
+    """
+
+    def __init__(
+        self,
+        circuit: Circuit,
+        outputs: Output | Sequence[Output],
+        noise: NoiseModel | None = None,
+        *,
+        memory: float | None = None,
+        threads: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        check_settings(circuit, noise, memory, threads)
+        self.ideal = circuit.replace(circuit.operations)
+        self.circuit = self.ideal if noise is None else noise.apply(self.ideal)
+        self.noise = noise
+        self._given = outputs
+        self.outputs, self.width = check_outputs(outputs, self.circuit)
+        self.weight_shape: tuple[int, ...] = tuple(self.circuit.weight_shape)
+        self.num_inputs: int = self.circuit.num_inputs
+        self._settings: dict[str, Any] = {"memory": memory, "threads": threads, "device": device}
+        self._last_axis = () if isinstance(outputs, Observable | Log | Value) else (self.width,)
+        self._plans: dict[tuple[bool, int], Plan] = {}
+        self._executors: dict[tuple[bool, int], Executor] = {}
+        self._derived: dict[Any, Model] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_plans": {}, "_executors": {}, "_derived": {}}
+
+    def with_noise(self, noise: NoiseModel | None) -> Model:
+        """The same circuit and outputs under other noise rules."""
+        return Model(self.ideal, self._given, noise, **self._settings)
+
+    @cached_property
+    def _freed(self) -> Any:
+        return free_strengths(self.circuit)
+
+    @property
+    def sites(self) -> list[Site]:
+        """Where each entry of `strengths` acts."""
+        return self._freed[1]
+
+    @property
+    def strengths(self) -> np.ndarray:
+        """Every constant parameter of every channel and readout error. A call may pass other values."""
+        return np.array(self._freed[2], dtype=np.float64)
+
+    @property
+    def plan(self) -> Plan:
+        """Live qubits, arithmetic and memory, known before any state is allocated."""
+        return self._plan(False, _USUAL_BATCH if self.num_inputs else 1)
+
+    def _plan(self, free: bool, batch: int) -> Plan:
+        if (free, batch) not in self._plans:
+            operations = self._freed[0] if free else self.circuit.operations
+            sources = int(np.prod(self.weight_shape)), len(self.sites) if free else 0, self.num_inputs
+            self._plans[free, batch] = make_plan(
+                operations, self.circuit.num_wires, sources, self.outputs, batch, self._settings["memory"]
+            )
+        return self._plans[free, batch]
+
+    def _executor(self, free: bool, samples: int) -> Executor:
+        """Strengths are folded in as constants unless `free`. Small and large batches get their own plans."""
+        key = free, 1 if samples <= 2 else 8 if samples <= 24 else _USUAL_BATCH
+        if key not in self._executors:
+            plan = self._plan(*key)
+            if plan.program is None:
+                raise TooLargeError(str(plan))
+            if self._settings["device"] == "cpu":
+                self._executors[key] = Executor(plan, self._settings["threads"])
+            else:
+                from noisegrad.engine.torch_executor import TorchExecutor
+
+                self._executors[key] = TorchExecutor(plan, self._settings["device"])
+        return self._executors[key]
+
+    def __call__(
+        self,
+        weights: ArrayLike | None = None,
+        inputs: ArrayLike | None = None,
+        strengths: ArrayLike | None = None,
+    ) -> Any:
+        """The outputs, shaped (batch, outputs). No inputs: no batch axis. One bare observable: no last axis."""
+        return Pullback(self, weights, inputs, strengths, False).forward(FORWARD)
+
+    def vjp(
+        self,
+        weights: ArrayLike | None = None,
+        inputs: ArrayLike | None = None,
+        strengths: ArrayLike | None = None,
+    ) -> tuple[Any, Pullback]:
+        """The outputs, and a function that takes their cotangent to the gradients for weights and inputs."""
+        pull = Pullback(self, weights, inputs, strengths, False)
+        return pull.forward(FORWARD | KEEP), pull
+
+    def lockstep(
+        self, weights: ArrayLike, inputs: ArrayLike | None = None, strengths: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Many runs at once: weights, strengths and the result gain a leading axis, and inputs may.
+
+        A run's numbers are the same to the last bit, whatever the other runs and the number of threads.
+        """
+        return Pullback(self, weights, inputs, strengths, True).forward(FORWARD)
+
+    def lockstep_vjp(
+        self, weights: ArrayLike, inputs: ArrayLike | None = None, strengths: ArrayLike | None = None
+    ) -> tuple[np.ndarray, Pullback]:
+        """`vjp` for many runs at once, as in `lockstep`."""
+        pull = Pullback(self, weights, inputs, strengths, True)
+        return pull.forward(FORWARD | KEEP), pull
+
+    def value_and_grad(
+        self, weights: ArrayLike, strengths: ArrayLike | None = None
+    ) -> tuple[float, np.ndarray]:
+        """The value of one bare observable, and its gradient for the weights."""
+        if self._last_axis or self.num_inputs:
+            raise NoisegradError(
+                "value_and_grad needs one bare observable and a circuit without inputs. Use vjp or jacobian."
+            )
+        call, value = Pullback(self, weights, None, strengths, False), np.empty(1)
+        gradient = call.backward(_ONE, value)[0]
+        return call.forward(FORWARD) if call.at_edge else value[0], gradient
+
+    def jacobian(
+        self,
+        weights: ArrayLike | None = None,
+        inputs: ArrayLike | None = None,
+        strengths: ArrayLike | None = None,
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Each output's derivatives: for the weights, and for its own sample's inputs (None without inputs)."""
+        one = Pullback(self, weights, inputs, strengths, False)
+        rows = max(one.samples, 1)
+        _check_size(rows * self.width * max(one.weights.size, self.num_inputs, self.width))
+        runs = rows * self.width
+        many = Pullback(
+            self,
+            np.broadcast_to(one.weights, (runs, *self.weight_shape)),
+            np.repeat(one.inputs.reshape(rows, 1, -1), self.width, axis=0) if self.num_inputs else None,
+            None if strengths is None else one.noise,
+            True,
+        )
+        d_weights, d_inputs = many(np.tile(np.eye(self.width), (rows, 1)).reshape(many.shape))
+        d_weights = d_weights.reshape(one.shape + self.weight_shape)
+        return d_weights, None if d_inputs is None else d_inputs.reshape((*one.shape, self.num_inputs))
+
+    def _wires(self, wires: Sequence[int] | None) -> tuple[int, ...]:
+        return tuple(range(self.circuit.num_wires) if wires is None else wires)
+
+    def state(
+        self,
+        weights: ArrayLike | None = None,
+        inputs: ArrayLike | None = None,
+        wires: Sequence[int] | None = None,
+    ) -> np.ndarray:
+        """The density matrix of `wires` (all by default), before any readout error."""
+        wires = self._wires(wires)
+        if ("state", wires) not in self._derived:
+            circuit = self.circuit.replace(
+                [op for op in self.circuit.operations if op.kind.role != "readout"]
+            )
+            self._derived["state", wires] = Model(circuit, PauliExpectations(wires), **self._settings)
+        return density_matrix(self._derived["state", wires](weights, inputs))
+
+    def sample(
+        self,
+        weights: ArrayLike | None = None,
+        inputs: ArrayLike | None = None,
+        *,
+        shots: int,
+        wires: Sequence[int] | None = None,
+        seed: Any = None,
+        strengths: ArrayLike | None = None,
+    ) -> np.ndarray:
+        """Measured bits, shaped (batch, shots, wires), with readout error and the right joint statistics."""
+        if not isinstance(shots, int | np.integer) or shots < 1:
+            raise NoisegradError(f"shots must be a whole number of at least 1, not {shots!r}.")
+        call, wires, rng = (
+            Pullback(self, weights, inputs, strengths, False),
+            self._wires(wires),
+            np.random.default_rng(seed),
+        )
+        batch, k = call.shape[: len(call.shape) - len(self._last_axis)], len(wires)
+        _check_size(max(call.samples, 1) * shots * k)
+        if ("sample", wires) not in self._derived:
+            # A few wires are drawn from their probabilities; many, one at a time given those before.
+            model = Model(self.circuit, Probabilities(wires) if k <= 14 else Samples(wires), **self._settings)
+            model.num_inputs += 0 if k <= 14 else k
+            self._derived["sample", wires] = model
+        model = self._derived["sample", wires]
+        if k <= 14:
+            sums = np.maximum(model(weights, inputs, strengths), 0).reshape(-1, 2**k).cumsum(axis=1)
+            outcomes = np.array(
+                [np.searchsorted(row[:-1], rng.random(shots) * row[-1], "right") for row in sums]
+            )
+            bits = (outcomes[..., None] >> np.arange(k)[::-1]) & 1
+        else:
+            rows = call.inputs.reshape(max(call.samples, 1), 1, self.num_inputs)
+            draws = (np.hstack([row.repeat(shots, axis=0), rng.uniform(-1, 1, (shots, k))]) for row in rows)
+            bits = np.array([model(weights, each, strengths) < 0 for each in draws])
+        return bits.astype(np.uint8).reshape((*batch, shots, k))
+
+
+def density_matrix(expectations: np.ndarray) -> np.ndarray:
+    """The density matrix with the Pauli expectations on the last axis."""
+    batch, k = expectations.shape[:-1], (expectations.shape[-1].bit_length() - 1) // 2
+    rho = expectations.reshape((-1,) + (4,) * k)
+    for _ in range(k):
+        rho = np.tensordot(rho, PAULIS / 2, axes=(1, 0))
+    return rho.transpose(0, *range(1, 2 * k, 2), *range(2, 2 * k + 1, 2)).reshape((*batch, 2**k, 2**k))
+
+
+def _check_size(count: int) -> None:
+    if count > MOST_RESULTS:
+        raise TooLargeError(
+            f"This call would return {count:,} numbers; the limit is {MOST_RESULTS:,}. Split it up."
+        )
+
+
+class Pullback:
+    """One call of a model. It keeps its own copy of the arguments, so it stays valid after later calls."""
+
+    __slots__ = (
+        "at_edge",
+        "executor",
+        "inputs",
+        "lead",
+        "model",
+        "noise",
+        "runs",
+        "samples",
+        "shape",
+        "weights",
+    )
+
+    def __init__(self, model: Model, weights: Any, inputs: Any, strengths: Any, lockstep: bool) -> None:
+        self.model, self.at_edge = model, False
+        self.weights = weights = real_array(() if weights is None else weights, "weights")
+        self.lead = lead = weights.shape[:1] if lockstep else ()
+        if weights.shape != lead + model.weight_shape or (lockstep and not (lead and lead[0])):
+            wanted = f"(runs, {', '.join(map(str, model.weight_shape))})" if lockstep else model.weight_shape
+            raise NoisegradError(f"The weights have shape {weights.shape}, but the circuit takes {wanted}.")
+        self.runs = lead[0] if lockstep else 1
+        self.samples, self.inputs, self.noise, self.shape = 0, NOTHING, NOTHING, lead + model._last_axis
+        if inputs is not None or model.num_inputs:
+            self._take_inputs(inputs)
+        if strengths is not None:
+            given, count = real_array(strengths, "strengths"), len(model.sites)
+            if given.shape not in ((count,), (*lead, count)):
+                raise NoisegradError(
+                    f"The strengths have shape {given.shape}, but the model takes {(*lead, count)}."
+                )
+            self.noise = given if given.ndim > len(lead) else np.tile(given, (self.runs, 1))
+        self.executor: Any = None
+
+    def _take_inputs(self, given: Any) -> None:
+        count, lead = self.model.num_inputs, self.lead
+        if not count:
+            raise NoisegradError("The circuit takes no inputs. Declare them with `circuit.inputs(n)`.")
+        if given is None:
+            raise NoisegradError(f"The circuit needs inputs of shape (batch, {count}).")
+        self.inputs = inputs = real_array(given, "inputs")
+        shape = inputs.shape
+        if shape[-1:] != (count,) or (len(shape) > 2 and shape[:-2] != lead) or not inputs.size:
+            raise NoisegradError(f"The inputs have shape {shape}, but the circuit takes (batch, {count}).")
+        self.samples = shape[-2] if len(shape) > 1 else 1
+        self.shape = lead + shape[-2:-1] + self.model._last_axis
+
+    def _run(self, mode: int, outputs: np.ndarray, *gradients: np.ndarray) -> None:
+        if self.executor is None:
+            self.executor = self.model._executor(self.noise is not NOTHING, self.samples)
+        arrays = self.weights.ravel(), self.noise.ravel(), self.inputs.ravel(), outputs, *gradients
+        # The weights are this call's own copy, so they identify it without keeping it alive.
+        status = self.executor.run(mode, self.runs, self.samples, arrays, self.weights, bool(self.lead))
+        self.at_edge = status == pr.EDGE
+
+    def forward(self, mode: int) -> Any:
+        _check_size(self.runs * (self.samples or 1) * self.model.width)
+        outputs = np.empty(self.shape)
+        self._run(mode, outputs.ravel(), NOTHING, NOTHING, NOTHING, NOTHING)
+        return outputs if self.shape else outputs[()]
+
+    def backward(self, seeds: np.ndarray, outputs: np.ndarray = NOTHING) -> tuple[np.ndarray, ...]:
+        d_weights = np.empty(self.weights.shape)
+        d_strengths = NOTHING if self.noise is NOTHING else np.empty(self.noise.shape)
+        d_inputs = np.empty(self.lead + self.inputs.shape[-2:]) if self.samples else NOTHING
+        self._run(_GRADIENT, outputs, d_weights.ravel(), d_strengths.ravel(), d_inputs.ravel(), seeds)
+        if self.at_edge:
+            for gradient in (d_weights, d_strengths, d_inputs):
+                gradient[abs(gradient) > 1e60] *= np.inf
+        return d_weights, d_strengths, d_inputs
+
+    def _seeds(self, cotangent: ArrayLike) -> np.ndarray:
+        seeds = real_array(cotangent, "cotangent")
+        if seeds.shape != self.shape:
+            raise NoisegradError(f"The cotangent has shape {seeds.shape}, but the outputs have {self.shape}.")
+        return seeds.ravel()
+
+    def __call__(self, cotangent: ArrayLike) -> tuple[np.ndarray, np.ndarray | None]:
+        """The gradients for the weights, summed over the batch, and for the inputs (None without inputs)."""
+        d_weights, _, d_inputs = self.backward(self._seeds(cotangent))
+        return d_weights, d_inputs if self.samples else None
+
+    def strengths(self, cotangent: ArrayLike) -> np.ndarray:
+        """The gradient for `model.strengths`. Where it diverges (damping at 1) the entry is ±inf."""
+        call, model = self, self.model
+        if self.noise is NOTHING:
+            call = Pullback(
+                model, self.weights, self.inputs if self.samples else None, model.strengths, bool(self.lead)
+            )
+        return call.backward(self._seeds(cotangent))[1]

@@ -1,0 +1,124 @@
+"""From a circuit and its outputs to a program that fits a memory budget, or to the reason why none does."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import psutil
+
+from noisegrad.circuit.operation import Operation
+from noisegrad.engine import program as pr
+from noisegrad.engine.arena import OutOfRoom
+from noisegrad.engine.assemble import assemble
+from noisegrad.engine.cones import Cones
+from noisegrad.engine.lower import Check, lower
+from noisegrad.engine.program import GROUP, LANES, Program
+from noisegrad.engine.readout import Output, Reader
+from noisegrad.engine.tape import Tape
+
+_USUAL_BUDGET = 3 * 2**30
+_FEWEST_STATES = 4  # a tensor, the one before it, and their adjoints
+_AMPLE_STATES = 16
+
+
+def readable(size: float) -> str:
+    """A number of bytes, for people."""
+    power = min(max(int(math.log2(max(size, 1)) / 10), 0), 5)
+    return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What one value and gradient will take, known before any state is allocated.
+
+    `live_qubits` is log₄ of the largest running tensor, rounded up, and `memory` is in bytes. `shared_flops`
+    are spent once per call and `sample_flops` on each sample. `seconds` is a rough estimate for one core and
+    `batch` samples. A plan that does not fit its `budget` has no `program`.
+    """
+
+    live_qubits: int
+    memory: float
+    budget: float
+    seconds: float
+    batch: int
+    shared_flops: float = 0.0
+    sample_flops: float = 0.0
+    program: Program | None = field(default=None, repr=False)
+    checks: Sequence[Check] = field(default=(), repr=False)
+
+    @property
+    def flops(self) -> float:
+        """The arithmetic for one value and gradient, with one sample."""
+        return self.shared_flops + self.sample_flops
+
+    def __str__(self) -> str:
+        if self.program is None:
+            return (
+                f"This circuit keeps {self.live_qubits} qubits live and needs {readable(self.memory)}, but the "
+                f"budget is {readable(self.budget)}. Fewer layers or qubits, gates between near neighbours, or an "
+                "observable on fewer wires would help; `Model(..., memory=bytes)` sets the budget."
+            )
+        each = f", plus {self.sample_flops:.3g} for each sample" if self.sample_flops else ""
+        return (
+            f"live qubits  {self.live_qubits}\n"
+            f"arithmetic   {self.shared_flops:.3g} flops for a value and gradient{each}\n"
+            f"memory       {readable(self.memory)} of a budget of {readable(self.budget)}"
+        )
+
+
+def make_plan(
+    operations: Sequence[Operation],
+    wires: int,
+    sources: tuple[int, int, int],
+    outputs: Sequence[Output],
+    batch: int,
+    memory: float | None,
+) -> Plan:
+    """`sources` counts the weights, strengths and inputs. With no `memory`, the budget follows the job's size."""
+    ceiling = memory or 0.7 * psutil.virtual_memory().total
+    tape = Tape(*sources)
+    blocks, checks = lower(tape, operations, wires)
+    job = Reader(tape, Cones(blocks), batch, ceiling / 8).plan(outputs)
+    live_qubits, least = max(math.ceil(math.log(job.peak, 4) - 1e-6), 1), 8 * _FEWEST_STATES * job.peak
+    budget = memory or min(max(_USUAL_BUDGET, 8 * _AMPLE_STATES * job.peak), ceiling)
+    if least > budget or job.cost == math.inf:
+        return Plan(live_qubits, least, budget, job.cost, batch)
+    results = job.record()
+    room = budget - 16 * tape.count - 20 * tape.used
+    while True:
+        try:
+            program = assemble(tape, results, checks, int(max(room, least) // 8))
+            break
+        except OutOfRoom:  # the arena is fragmented, or several terms hold tensors at once
+            room = 1.25 * max(room, least, 2**16)
+    needed = sum(array.nbytes for array in program) + 8 * sum(
+        2 * s["nodes"] + s["arena"] for s in program.stages
+    )
+    if needed > ceiling:
+        return Plan(live_qubits, float(needed), ceiling, job.cost, batch)
+    shared, each = (_flops(program, stage) for stage in program.stages)
+    return Plan(
+        live_qubits, float(needed), max(budget, needed), job.cost, batch, shared, each, program, checks
+    )
+
+
+def _flops(program: Program, stage: np.void) -> float:
+    code = program.code[stage["keep"] : stage["end"]]
+    matrices, passes = program.matrices, program.passes
+    work = 2 * GROUP / (GROUP + 1) * LANES * matrices["copies"]
+    ahead = work * (matrices["backward"] - matrices["forward"])
+    back = 2 * work * (matrices["stop"] - matrices["backward"])
+    ahead, back = (np.concatenate([[0], np.cumsum(each)]) for each in (ahead, back))
+    first, last, rows = passes["first"], passes["last"], code["stop"] - code["start"]
+    forward = passes["tiles"] * (ahead[last] - ahead[first])
+    reverse = passes["tiles"] * (ahead[last - 1] - ahead[first] + back[last] - back[first])
+    return float(
+        3 * rows[code["op"] == pr.TERMS].sum()
+        + 5 * rows[code["op"] == pr.TERMS + pr.BACK].sum()
+        + 2 * (code["start"] * code["stop"])[code["op"] % pr.BACK == pr.DOT].sum()
+        + forward[code["start"][code["op"] == pr.PASS]].sum()
+        + reverse[code["start"][code["op"] == pr.PASS + pr.BACK]].sum()
+    )

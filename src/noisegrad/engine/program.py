@@ -1,0 +1,81 @@
+"""A planned model as plain arrays, which any executor can run.
+
+A program has two stages. The *run* stage holds all that depends on weights and strengths alone. The *sample*
+stage holds what depends on inputs, and imports what it needs from the run stage.
+
+A stage works on *nodes* (single numbers, each with an adjoint) and on an *arena* of dense tensors. Its first
+nodes are `ONES` constant ones, then its sources: weights and strengths, or inputs and imports. The outputs
+are the last nodes of the last stage. Instructions read rows (o, a, b) of `index`, each with a `factor` f:
+
+    TERMS      node o += f · node a · node b, for rows start..stop
+    FUNCTION   node o = FUNCTIONS[a](node a); "sin" also writes the cosine to node o + 1
+    CHECK      rows in pairs: node a must lie between the two factors, or limit o is broken
+    CLEAR      arena[a : a + b] = 0
+    PLACE      arena[a + o] = f · node a
+    LIFT       node a = arena[a + o]
+    DOT        node e = sum over i < start, j < stop of arena[a + tables[c + i] + tables[c + start + j]]
+               times arena[b + tables[d + i] + tables[d + start + j]]
+    PASS       the tensor at b = passes[start] applied to the tensor at a
+
+Adding `BACK` to a code gives its reverse. Reverse PLACE and LIFT address the adjoint at a; reverse DOT adds
+to the adjoint at b; reverse PASS reads the tensor at a and the adjoint at b, and writes the adjoint at c
+(adding to it if d is set).
+
+A pass gathers each tile of its source (`tables` holds the offsets of tiles, then rows, then lanes) into
+rows of `LANES` numbers, applies its sparse matrices in turn, and writes the tiles one after another. A
+matrix repeats over `copies` offsets in the tile. It is stored as groups of `GROUP` + 1 rows: the offset to
+write (f = 1 to add to it), then the offsets to read, each with its coefficient f · node a. The forward
+groups cover its rows and the backward groups its columns.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+WIDTH = 8  # numbers in a vector, and runs or samples that a stage handles at once
+LANES = 16
+GROUP = 4
+ONES = 8  # terms take turns among them, or every adjoint update would wait for the one before
+
+TERMS, FUNCTION, CHECK, CLEAR, PLACE, LIFT, DOT, PASS = range(8)
+BACK = 8
+
+# "rescale" is 1/sqrt with no derivative; "log_weight" is a log that gives -inf at and below zero.
+FUNCTIONS = (
+    "sin",
+    "sqrt",
+    "exp",
+    "log",
+    "reciprocal",
+    "arcsin",
+    "arctan",
+    "tanh",
+    "sign",
+    "rescale",
+    "log_weight",
+)
+
+# What a call reports: a square root met zero, a function left its domain, an argument is not finite, a limit broke.
+FINE, EDGE, DOMAIN, NOT_FINITE, BROKEN = range(5)
+
+
+def _record(fields: str) -> np.dtype:
+    return np.dtype([(name, np.int64) for name in fields.split()])
+
+
+INSTRUCTION = _record("op start stop a b c d e")
+PASS_RECORD = _record("tiles rows lanes contiguous table first last tile_size out_size chunks start stop")
+MATRIX = _record("copies table stride forward backward stop")
+# `value`, `keep`, `backward` and `end` bound three lists of instructions: a forward pass that frees tensors
+# early, one that keeps them, and the reverse pass.
+STAGE = _record("nodes sources imports imports_end value keep backward end arena")
+
+
+class Program(NamedTuple):
+    stages: np.ndarray
+    code: np.ndarray
+    index: np.ndarray
+    factor: np.ndarray
+    passes: np.ndarray
+    matrices: np.ndarray
+    tables: np.ndarray

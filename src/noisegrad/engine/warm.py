@@ -1,0 +1,30 @@
+"""Compile the kernels ahead of use."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numba.core import event
+
+from noisegrad.circuit import Circuit, Z
+from noisegrad.engine.model import Model
+
+
+class _Notice(event.Listener):
+    def __init__(self, notify: Callable[[], object] | None) -> None:
+        self._pending = notify
+
+    def on_start(self, _: object) -> None:
+        if self._pending:
+            self._pending()
+        self._pending = None
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+def warm_up(notify: Callable[[], object] | None = None) -> None:
+    """Load the kernels, calling `notify` first if they have to be compiled. Do this before starting workers."""
+    circuit = Circuit(1)
+    circuit.rx(circuit.weights((1,))[0], 0)
+    with event.install_listener("numba:compile", _Notice(notify)):
+        Model(circuit, Z(0))(np.zeros(1))
