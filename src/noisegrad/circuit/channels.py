@@ -1,4 +1,4 @@
-"""The noise channels. Each entry of `CHANNELS` becomes a method of `Circuit`, with PennyLane's conventions."""
+"""The channels. Each entry of `CHANNELS` becomes a method of `Circuit`, with PennyLane's conventions."""
 
 from __future__ import annotations
 

@@ -79,6 +79,19 @@ class Circuit:
         return self._place(*operation)
 
     def _place(self, kind: Kind, parameters: Any, wires: Any, rule: int | None = None) -> Circuit:
+        wires = self._checked_wires(kind, wires)
+        parameters = kind.checked(parameters)
+        self.check_symbols(kind.name, parameters)
+        if kind.role in PREPARATIONS:
+            self._check_untouched(kind.name, set(wires))
+        self.operations.append(Operation(kind, parameters, wires, rule))
+        return self
+
+    def _checked_wires(self, kind: Kind, wires: Any) -> tuple[int, ...]:
+        # Most operations are on one plain wire, and wide circuits have tens of thousands.
+        plain = kind.num_wires == 1 and type(wires) is tuple and len(wires) == 1 and type(wires[0]) is int
+        if plain and 0 <= wires[0] < self.num_wires:
+            return wires
         wires = checks.wires(kind.name, wires)
         if len(wires) != kind.num_wires:
             raise NoisegradError(f"{kind.name} acts on {kind.num_wires} wire(s); got {list(wires)}.")
@@ -86,12 +99,7 @@ class Circuit:
             raise NoisegradError(
                 f"{kind.name}: wire {max(wires)} is out of range; the wires are 0 to {self.num_wires - 1}."
             )
-        if parameters := kind.checked(parameters) if len(parameters) or kind.parameters else ():
-            self.check_symbols(kind.name, parameters)
-        if kind.role in PREPARATIONS:
-            self._check_untouched(kind.name, set(wires))
-        self.operations.append(Operation(kind, parameters, wires, rule))
-        return self
+        return wires
 
     def check_symbols(self, name: str, values: Iterable[Scalar]) -> None:
         """Refuse symbols that this circuit has not declared."""

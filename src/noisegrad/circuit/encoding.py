@@ -64,6 +64,7 @@ def iqp(qubits: int, features: int | None = None, *, all_pairs: bool = False) ->
         for wire, value in enumerate(x):
             circuit.h(wire).rz(value, wire)
         wires = range(len(x))
+        checks.count("The number of operations", len(circuit.operations) + all_pairs * len(x) ** 2 // 2)
         for j, k in itertools.combinations(wires, 2) if all_pairs else itertools.pairwise(wires):
             circuit.rzz(x[j] * x[k], j, k)
     return circuit

@@ -111,7 +111,7 @@ _DEFINITIONS = [
     *(_rotation(f"r{word}", _P(word.upper()) / 2) for word in ("x", "y", "z", "xx", "yy", "zz", "zx")),
     *(_rotation(f"cr{axis}", np.kron(_ONE, _P(axis.upper())) / 2) for axis in "xyz"),
     _rotation("phase", -_ONE),
-    _rotation("cphase", -np.kron(_ONE, _ONE)),
+    _rotation("cphase", np.kron(_ONE, -_ONE)),
     _euler("rot", ("phi", "theta", "omega"), {0: "rz", 1: "ry", 2: "rz"}, _negated(2, 1, 0)),
     _euler("u3", ("theta", "phi", "lam"), {2: "phase", 0: "ry", 1: "phase"}, _negated(0, 2, 1)),
 ]

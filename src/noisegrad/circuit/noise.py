@@ -81,6 +81,8 @@ class NoiseModel:
             raise NoisegradError("A noise rule needs a channel or gate, and at least one place in `after`.")
         if kind.role == "readout" and names != ("measurement",):
             raise NoisegradError(f"Readout error acts at 'measurement' only, not after {', '.join(names)}.")
+        if gate_wires is not None and {"layers", "idle", "measurement"} & set(names):
+            raise NoisegradError(f"gate_wires picks out gates; for {', '.join(names)} use wires.")
         wires, gate_wires = (w if w is None else checks.wires(kind.name, w) for w in (wires, gate_wires))
         self.rules.append(Rule(kind, channels.arguments(kind, strength), names, wires, gate_wires, optional))
         return self
@@ -150,8 +152,8 @@ class NoiseModel:
             shown = ", ".join(f"{name} on {list(wires)}" for name, wires in missing[:8])
             covered = sorted({name for rule in self.rules for name in rule.after} - {"measurement", "idle"})
             raise NoisegradError(
-                f"The noise model has no noise for {shown}{' and more' if len(missing) > 8 else ''}. It covers "
-                f"{', '.join(covered) or 'no gates'}: transpile the circuit to those gates and their wires."
+                f"The noise model has no noise for {shown}{' and more' if len(missing) > 8 else ''}. "
+                f"It covers {', '.join(covered) or 'no gates'}: transpile to those gates and their wires."
             )
 
     def _check_use(self, circuit: Circuit, used: set[int | None]) -> None:

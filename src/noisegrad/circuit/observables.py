@@ -182,7 +182,7 @@ def Projector(state: Any, wires: Wires) -> Observable:
         labels = list(state) if isinstance(state, str) else [{0: "0", 1: "1"}.get(bit, "?") for bit in state]
         if len(labels) != len(wires) or set(labels) - set(_STATES):
             raise NoisegradError(
-                f"Projector needs one of {', '.join(_STATES)} for each of {len(wires)} wire(s); got {state!r}."
+                f"Projector on {len(wires)} wire(s) needs one of {' '.join(_STATES)} for each; got {state!r}."
             )
         return _product(Factor((wire,), _STATES[label]) for wire, label in zip(wires, labels))
     checks.wires("A Projector given by amplitudes", wires, checks.MAX_DENSE_WIRES)

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, ParamSpec
 
 import numpy as np
 
-from noisegrad.circuit import paulis
+from noisegrad.circuit import checks, paulis
 from noisegrad.circuit.symbols import Expression, Scalar
 from noisegrad.errors import NoisegradError
 
@@ -101,6 +101,8 @@ class Kind:
 
     def transfer(self, *parameters: float) -> np.ndarray:
         """The Pauli transfer matrix at numeric parameters."""
+        if self.role in PREPARATIONS or self.num_wires > checks.MAX_CHANNEL_WIRES:
+            raise NoisegradError(f"{self.name} on {self.num_wires} wire(s) has no transfer matrix.")
         if self.expand:
             return paulis.transfer(self.kraus(*parameters))
         return np.tensordot(np.array(self.features(*self.checked(parameters))), self.basis, 1)

@@ -50,10 +50,8 @@ class Rule:
     def targets(self, place: str, wires: tuple[int, ...]) -> list[tuple[int, ...]]:
         """The wires of each channel that follows a gate, or a place such as a layer's end, on `wires`."""
         size = self.kind.num_wires
-        if self.wires is not None and (self.gate_wires or place in ("layers", "measurement")):
-            wires = tuple(
-                wire for wire in self.wires if not self.optional or self.gate_wires or wire in wires
-            )
+        if self.wires is not None and (self.gate_wires or (size > 1 and place in ("layers", "measurement"))):
+            wires = self.wires
         elif self.wires is not None:
             chosen = tuple(wire for wire in wires if wire in self.wires)
             wires = chosen if size == 1 or chosen == wires else ()
@@ -61,8 +59,8 @@ class Rule:
             return [(wire,) for wire in wires]
         if len(wires) != size:
             raise NoisegradError(
-                f"{self.kind.name} acts on {size} wires, so it cannot follow {place} on {len(wires)} wire(s). "
-                f"Place it after gates on {size} wires, such as after='entanglers'."
+                f"{self.kind.name} acts on {size} wires, so it cannot follow {place} on {len(wires)}. "
+                f"Put it after gates on {size} wires, as with after='entanglers'."
             )
         return [wires]
 
