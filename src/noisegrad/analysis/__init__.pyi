@@ -1,0 +1,2 @@
+from .landscapes import Landscape as Landscape
+from .landscapes import landscape as landscape
