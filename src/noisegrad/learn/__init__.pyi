@@ -24,3 +24,7 @@ from .task import Task as Task
 from .training import Progress as Progress
 from .training import train as train
 from .training import train_runs as train_runs
+from .fitting import default_circuit as default_circuit
+from .fitting import fit as fit
+from .noise_text import parse_noise as parse_noise
+from .predictor import Predictor as Predictor

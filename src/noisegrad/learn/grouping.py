@@ -127,7 +127,7 @@ def _columns(output: Any) -> Iterator[Observable]:
             yield make("".join(word), output.wires)
     else:
         raise NoisegradError(
-            f"A {type(output).__name__} output cannot be estimated from shots. Use observables or Probabilities."
+            f"A {type(output).__name__} output cannot be sampled. Use observables or Probabilities."
         )
 
 

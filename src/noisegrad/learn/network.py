@@ -34,7 +34,7 @@ class Network(Objective):
         super().__init__(task, device, settings)
         self.task = task
         self.learned = task.measurement == "learned"
-        self.shots = task.prediction_shots or settings.shots or (LEARNED_SHOTS if self.learned else None)
+        self.shots = task.shots_per_prediction(settings)
         self._load_rows()
         outputs = readings(task.measurement, task.read_wires)
         self.meter = training_meter(device, outputs, settings, task.layer_before)

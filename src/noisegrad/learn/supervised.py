@@ -11,8 +11,9 @@ import numpy as np
 from noisegrad.circuit import Circuit, NoiseModel
 from noisegrad.errors import NoisegradError, TooLargeError
 from noisegrad.learn import heads
+from noisegrad.learn.data import finite_table
 from noisegrad.learn.device import Device
-from noisegrad.learn.network import Network
+from noisegrad.learn.network import LEARNED_SHOTS, Network
 from noisegrad.learn.preprocessing import SCALINGS, Scaler, fit_scaler
 from noisegrad.learn.rewrite import assemble
 from noisegrad.learn.settings import MAX_SHOTS, Settings, check_choice, check_count, check_range
@@ -22,7 +23,6 @@ from noisegrad.learn.task import Objective, Task
 MEASUREMENTS = ("z", "learned")
 THRESHOLDS = ("trained", "midway")
 MAX_CLASSES = 1_000
-MAX_FEATURES = 10_000
 _LEARNED_WIRES = 6
 _BASELINE_ROWS = 5_000
 
@@ -75,7 +75,7 @@ class Supervised(Task):
         self.labels = np.asarray(labels)
         if self.labels.shape != (len(self.features),):
             raise NoisegradError(
-                f"There are {len(self.features)} rows of features, but the labels have shape {self.labels.shape}."
+                f"The features have {len(self.features)} rows, but the labels' shape is {self.labels.shape}."
             )
         check_choice("scaling", scaling, SCALINGS)
         check_choice("measurement", measurement, MEASUREMENTS)
@@ -114,6 +114,11 @@ class Supervised(Task):
         if self.measurement == "learned":
             return "log(unexplained / explained variance of the labels), shot noise included"
         return "mean square error of the scores" if self.loss == "square" else "mean cross-entropy"
+
+    def shots_per_prediction(self, settings: Settings) -> int | None:
+        """The shots behind each prediction in the metrics. None is exact."""
+        default = LEARNED_SHOTS if self.measurement == "learned" else None
+        return self.prediction_shots or settings.shots or default
 
     def _learned_basis(self) -> Circuit:
         basis = Circuit(self.circuit.num_wires)
@@ -288,23 +293,3 @@ class Regression(Supervised):
 
     def outcome_weights(self, probabilities: np.ndarray, targets: np.ndarray, shots: int) -> heads.Affine:
         return heads.least_squares(probabilities, targets, shots)
-
-
-def finite_table(values: Any, what: str = "features") -> np.ndarray:
-    """`values` as a two-dimensional array of finite numbers."""
-    try:
-        table = np.array(values, order="C").astype(
-            float, casting="same_kind" if np.iscomplexobj(values) else "unsafe"
-        )
-    except (TypeError, ValueError) as error:
-        raise NoisegradError(f"The {what} must be a table of real numbers: {error}.") from None
-    if table.ndim != 2 or not table.size:
-        raise NoisegradError(f"The {what} must have rows and columns, but their shape is {table.shape}.")
-    check_count(f"The number of {what}", table.shape[1], 1, MAX_FEATURES)
-    if not (fine := abs(table) < 1e150).all():
-        row, column = np.argwhere(~fine)[0]
-        raise NoisegradError(
-            f"The {what} hold {table[row, column]} in row {row}, column {column} (counting from 0). "
-            "Each must be a finite number, below 1e150."
-        )
-    return table

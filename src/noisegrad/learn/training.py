@@ -19,6 +19,7 @@ from noisegrad.errors import NoisegradError, TooLargeError, unknown
 from noisegrad.learn.device import Device, Placed
 from noisegrad.learn.draws import Seeds
 from noisegrad.learn.loop import Loop
+from noisegrad.learn.noise_text import add_channel
 from noisegrad.learn.record import Run, Training
 from noisegrad.learn.settings import Settings, check_count
 from noisegrad.learn.task import Task
@@ -145,11 +146,11 @@ def _noise_axis(task: Task, noise: Any, strengths: Any) -> tuple[list[NoiseModel
     """The noise models to train under, and the columns that name them."""
     if isinstance(noise, str) != (strengths is not None):
         raise NoisegradError(
-            "A channel's name and strengths go together, as in train(task, 'phase_flip', strengths=[0.1, 0.3])."
+            "A channel's name and strengths go together: train(task, 'phase_flip', strengths=[0.1, 0.3])."
         )
     if isinstance(noise, str):
         levels = list(strengths) if isinstance(strengths, Iterable) else [strengths]
-        models = [NoiseModel().add(noise, level, after=list(task.placement)) for level in levels]
+        models = [add_channel(NoiseModel(), noise, level, task.placement) for level in levels]
         return list(models), {"channel": [noise] * len(levels), "strength": levels}
     if isinstance(noise, (list, tuple)):
         return list(noise), {"noise": list(range(len(noise)))}

@@ -1,0 +1,97 @@
+"""How well a fitted network does, as the plain data that is saved with it and shown in its report."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib.metadata
+from typing import Any
+
+import numpy as np
+
+from noisegrad.circuit import NoiseModel, average_infidelity
+from noisegrad.circuit.symbols import sources
+from noisegrad.engine import Model
+from noisegrad.learn import heads
+from noisegrad.learn.data import Dataset
+from noisegrad.learn.device import Device, Placed
+from noisegrad.learn.draws import Seeds
+from noisegrad.learn.network import Network
+from noisegrad.learn.record import Training
+from noisegrad.learn.supervised import Classification, Supervised
+
+BASELINE = "support-vector machine with a Gaussian kernel"
+
+
+def trained_network(training: Training, index: int) -> tuple[Network, dict[str, np.ndarray], heads.Affine]:
+    """One run's network, its arrays and its last layer, as they were when its final metrics were taken."""
+    task, run = training.task, training.runs[index]
+    assert isinstance(task, Supervised)
+    network = Network(
+        task, Device([Placed(task.measured(run.noise))], Seeds([run.seed]), Model), training.settings
+    )
+    arrays = network.unpack(training.parameters[index : index + 1])
+    network.device.begin("metrics", training.settings.steps)
+    return network, arrays, network.after(arrays)
+
+
+def summarise(training: Training, dataset: Dataset, options: dict[str, Any]) -> dict[str, Any]:
+    """Several runs are the folds of one cross-validation: their scores are averaged and their rows pooled."""
+    task, (seed, noise, test_noise) = training.task, training.runs[0]
+    assert isinstance(task, Supervised)
+    classes = task.classes.tolist() if isinstance(task, Classification) else None
+    held_out = not task.metric.startswith("train")
+    baselines = [task.baseline(run.seed) if held_out else {} for run in training.runs]
+    truth, predicted = map(np.concatenate, zip(*(_held_out(training, i) for i in range(len(training.runs)))))
+    folds = task.folds and {
+        "network": training.final[task.metric].tolist(),
+        "baseline": [scores[f"baseline_{task.metric}"] for scores in baselines],
+    }
+    return {
+        "kind": "regress" if classes is None else "classify",
+        "target": dataset.target,
+        "features": dataset.columns,
+        "classes": classes and [str(label) for label in classes],
+        "rows": {name: len(rows) for name, rows in task.split(seed).items()},
+        "metric": task.metric,
+        "steps": training.steps.tolist(),
+        "curves": {name: curve.mean(axis=0).tolist() for name, curve in training.curves.items()},
+        "final": {name: float(values.mean()) for name, values in training.final.items()},
+        "baseline": {"name": BASELINE}
+        | {n.removeprefix("baseline_"): float(np.mean([b[n] for b in baselines])) for n in baselines[0]},
+        "chance": 0.0
+        if classes is None
+        else float(np.unique(truth, return_counts=True)[1].max() / len(truth)),
+        "held_out": {"truth": truth.tolist(), "predicted": predicted.tolist()},
+        "folds": folds,
+        "noise": (noise or NoiseModel()).describe(),
+        "test_noise": test_noise and test_noise.describe(),
+        "infidelity": [
+            [str(rule), average_infidelity(rule.kind, rule.parameters)]
+            for rule in (noise.rules if noise else [])
+            if not sources(rule.parameters)
+        ],
+        "drawing": task.circuit.draw(noise),
+        "qubits": task.circuit.num_wires,
+        "parameters": training.parameters.shape[1],
+        "cost": task.formula,
+        "prediction_shots": task.shots_per_prediction(training.settings),
+        "notes": [],
+        "settings": options | dataclasses.asdict(training.settings),
+        "versions": {name: importlib.metadata.version(name) for name in ("noisegrad", "numpy", "numba")},
+    }
+
+
+def _held_out(training: Training, index: int) -> tuple[np.ndarray, np.ndarray]:
+    """The true and predicted labels of the rows behind the headline metric."""
+    network, arrays, after = trained_network(training, index)
+    task, seed = network.task, training.runs[index].seed
+    part = task.metric.partition("_")[0]
+    scores, targets = (
+        network.evaluate(arrays, after)[0][0, network.parts[part]],
+        task.targets[task.split(seed)[part]],
+    )
+    if isinstance(task, Classification):
+        names = task.classes.astype(str)
+        return names[heads.chosen_class(targets)], names[heads.chosen_class(scores)]
+    centre, half = task.target_scale(seed)
+    return targets[:, 0], centre + half * scores[:, 0]

@@ -1,0 +1,43 @@
+"""Noise given in a few words, as on the command line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from noisegrad.circuit import NoiseModel, channels
+from noisegrad.errors import NoisegradError
+
+
+def add_channel(noise: NoiseModel, channel: str, strength: Any, placement: Sequence[str]) -> NoiseModel:
+    """Add a channel at `placement`. Readout error and two-qubit channels have a place of their own."""
+    kind = channels.channel(channel)
+    return noise.add(
+        kind, strength, after=placement if kind.role == "channel" and kind.num_wires == 1 else None
+    )
+
+
+def parse_noise(
+    noise: NoiseModel | str | Sequence[str] | None, placement: Sequence[str]
+) -> NoiseModel | None:
+    """The model for texts such as "depolarizing:0.02", "readout:0.01,0.03" or "bit_flip:0.1@layers"."""
+    if noise is None or isinstance(noise, NoiseModel):
+        return noise
+    model = NoiseModel()
+    for text in noise if isinstance(noise, (list, tuple)) else [noise]:
+        if str(text).strip().lower() == "none":
+            continue
+        rule, _, places = str(text).partition("@")
+        channel, _, numbers = rule.partition(":")
+        try:
+            strength = [float(number) for number in numbers.split(",")]
+        except ValueError:
+            raise NoisegradError(
+                f"Cannot read the noise {text!r}. Write channel:strength, as in depolarizing:0.02, "
+                "with an optional @placement."
+            ) from None
+        if places:
+            model.add(channel, strength, after=places.split(","))
+        else:
+            add_channel(model, channel, strength, placement)
+    return model
