@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from noisegrad.errors import NoisegradError, unknown
+from noisegrad.learn.table import spreadsheet_text
 from noisegrad.study.store import Store, unpack
 
 
@@ -133,15 +134,13 @@ class Results:
             analysis.cell: {name: x for name, x in analysis.facts.items() if not isinstance(x, str)}
             for analysis in self.analyses("variance")
         }
-        metrics = pd.DataFrame(
-            [{"seed": seed, **json.loads(text), **measured.get(cell, {})} for cell, seed, text in rows],
-            columns=None if rows else ["seed"],
-        )
-        return self._labelled([row[0] for row in rows]).join(metrics)
+        metrics = pd.DataFrame([json.loads(text) | measured.get(cell, {}) for cell, _, text in rows])
+        labels = self._labelled([row[0] for row in rows]).assign(seed=np.array([row[1] for row in rows], int))
+        return labels.join(metrics, rsuffix="_result")
 
     @cached_property
     def failures(self) -> pd.DataFrame:
-        """A row per failed run or analysis: `cell`, a column per axis, `seed` (empty for an analysis), `error`."""
+        """A row per failed run or analysis: `cell`, the axes, `seed` (empty for an analysis) and `error`."""
         rows = self._run_rows("error", "error IS NOT NULL")
         errors = dict(self._store.read("SELECT analysis, error FROM analyses WHERE error IS NOT NULL"))
         for cell, wanted in enumerate(self._analyses):
@@ -163,38 +162,38 @@ class Results:
         return [i for i in cells if all(self._points[i][name] == value for name, value in axes.items())]
 
     def curve_arrays(self, cell: int | None = None, /, **axes: Any) -> dict[str, np.ndarray]:
-        """One cell's curves, each shaped (finished seeds, steps + 1). Shorter curves end in NaN."""
-        runs = list(self._arrays("curves", self._one(cell, axes)).values())
-        curves = {}
-        for name in dict.fromkeys(name for run in runs for name in run):
-            rows = [run.get(name, np.empty(0)) for run in runs]
-            curves[name] = np.full((len(rows), max(map(len, rows))), np.nan)
-            for padded, row in zip(curves[name], rows):
-                padded[: len(row)] = row
-        return curves
+        """One cell's curves, each shaped (finished seeds, steps + 1). Shorter curves end in NaN.
+
+        Where not every step was recorded, the curve `step` says which were.
+        """
+        return _stacked(list(self._arrays("curves", self._one(cell, axes)).values()))
 
     def curves(self, cell: int | None = None, /, **axes: Any) -> pd.DataFrame:
         """A row per run and step: `cell`, a column per axis, `seed`, `step` and each curve.
 
         Step 0 is before training. Only the selected cells are loaded.
         """
-        frames = {}
+        frames = []
         for number in self.select(cell, **axes):
-            if curves := self.curve_arrays(number):
-                seeds = list(self._arrays("curves", number))
-                stacked = {name: pd.DataFrame(values, seeds).stack() for name, values in curves.items()}
-                frames[number] = pd.DataFrame(stacked)
-        if not frames:
-            return self._labelled([]).assign(seed=0, step=0)
-        steps = pd.concat(frames, names=["cell", "seed", "step"]).reset_index()
-        return self._labelled(steps.pop("cell")).join(steps)
+            runs = self._arrays("curves", number)
+            if curves := _stacked(list(runs.values())):
+                length = max(curve.shape[1] for curve in curves.values())
+                columns = {"cell": number, "seed": np.repeat(list(runs), length)}
+                columns["step"] = np.tile(np.arange(length), len(runs))
+                frames.append(
+                    pd.DataFrame(columns | {n: _padded(c, length).ravel() for n, c in curves.items()})
+                )
+        steps = (
+            pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=["cell", "seed", "step"])
+        )
+        return self._labelled(steps.pop("cell")).join(steps, rsuffix="_result")
 
     def weights(self, cell: int | None = None, /, **axes: Any) -> np.ndarray:
         """One cell's trained circuit weights, shaped (finished seeds, *weight shape)."""
         return self.parameters(cell, **axes).get("weights", np.empty(0))
 
     def parameters(self, cell: int | None = None, /, **axes: Any) -> dict[str, np.ndarray]:
-        """Everything that one cell trained, such as `weights` and `bias`, with a first axis of seeds."""
+        """All that one cell trained, by seed: `weights`, and as `others` any basis and classical layers."""
         runs = list(self._arrays("weights", self._one(cell, axes)).values())
         return {name: np.stack([run[name] for run in runs]) for name in (runs[0] if runs else ())}
 
@@ -227,9 +226,14 @@ class Results:
 
     def write_csv(self) -> Path:
         """Write `runs` to runs.csv in the study's directory, whole or not at all."""
-        table = self.runs.drop(columns="cell").rename(columns=_as_text)
+        # Every row names its channel and strength, even where they are no axes.
+        points = pd.DataFrame(self._points, index=self._axis_table.index).take(self.runs["cell"])
+        results = self.runs.drop(columns=["cell", *self.axes])
+        table = (
+            points.reset_index(drop=True).join(results, rsuffix="_result").rename(columns=spreadsheet_text)
+        )
         for name in table.select_dtypes(exclude=["number", "bool"]):
-            table[name] = table[name].map(_as_text)
+            table[name] = table[name].map(spreadsheet_text)
         path = self.directory / "runs.csv"
         partial = path.with_name(f".runs.{os.getpid()}.partial")
         try:
@@ -272,6 +276,13 @@ class Results:
         return cells[0]
 
 
-def _as_text(value: Any) -> Any:
-    """Keep a spreadsheet from reading a user's text as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+def _padded(rows: Any, length: int) -> np.ndarray:
+    table = np.full((len(rows), length), np.nan)
+    for line, row in zip(table, rows):
+        line[: len(row)] = row
+    return table
+
+
+def _stacked(runs: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    curves = {name: [run.get(name, ()) for run in runs] for name in {n: None for run in runs for n in run}}
+    return {name: _padded(rows, max(map(len, rows))) for name, rows in curves.items()}

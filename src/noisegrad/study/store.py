@@ -29,11 +29,11 @@ CREATE TABLE grid (position INTEGER PRIMARY KEY, cell TEXT, axes TEXT, baseline 
 CREATE TABLE cells (cell TEXT PRIMARY KEY, settings TEXT, description TEXT);
 CREATE TABLE runs (
     cell TEXT, seed INTEGER, session INTEGER, error TEXT, metrics TEXT, curves BLOB, weights BLOB,
-    PRIMARY KEY (cell, seed)
+    reads TEXT, PRIMARY KEY (cell, seed)
 );
 CREATE TABLE analyses (analysis TEXT PRIMARY KEY, session INTEGER, error TEXT, facts TEXT, arrays BLOB);
 CREATE TABLE checkpoints (job TEXT PRIMARY KEY, runs TEXT, arrays BLOB);
-CREATE TABLE sessions (session INTEGER PRIMARY KEY, started TEXT, versions TEXT);
+CREATE TABLE sessions (session INTEGER PRIMARY KEY, started TEXT, versions TEXT, settings TEXT);
 CREATE TABLE attachments (name TEXT PRIMARY KEY, content TEXT);
 COMMIT;
 """
@@ -80,7 +80,7 @@ class Store:
             raise NoisegradError(f"{self.path} is another program's database. Choose another directory.")
         if version > FORMAT:
             raise NoisegradError(
-                f"{self.path} has format {version}, and this noisegrad reads up to {FORMAT}. Upgrade noisegrad."
+                f"{self.path} has format {version}, and this release reads up to {FORMAT}. Upgrade noisegrad."
             )
 
     @contextmanager

@@ -1,0 +1,37 @@
+"""The `noisegrad` command. Nothing heavy is imported until a subcommand runs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cyclopts import App
+
+from noisegrad.cli import fit, studies
+from noisegrad.errors import NoisegradError
+
+_COMMANDS: list[Callable[..., Any]] = [
+    studies.run,
+    studies.report,
+    studies.advise,
+    studies.studies,
+    fit.train,
+    fit.predict,
+]
+app = App(name="noisegrad", help="Train quantum neural networks under noise.", help_format="plaintext")
+for _order, _command in enumerate(_COMMANDS):
+    app.command(_command, sort_key=_order)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. Bad input gets a message, not a traceback."""
+    try:
+        command, bound, _ = app.parse_args(arguments, print_error=True, exit_on_error=True)
+        return command(*bound.args, **bound.kwargs) or 0
+    except (NoisegradError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted. A study keeps what it has finished: run it again to resume.", file=sys.stderr)
+        return 130

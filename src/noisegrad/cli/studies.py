@@ -1,0 +1,106 @@
+"""The commands that run, report on and list studies."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from noisegrad.errors import NoisegradError, unknown
+from noisegrad.study import source
+
+Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
+
+
+def run(
+    study: str,
+    /,
+    *,
+    out: Path | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    dry_run: Flag = False,
+) -> int:
+    """Run a study and write its report. Running it again resumes it.
+
+    Args:
+        study: A TOML file, or the name of a bundled study.
+        out: The directory for the report, runs.csv and the store.
+        workers: The number of processes to run on.
+        scheduler: The address of a Dask scheduler to run on.
+        dry_run: Only count the runs and estimate their time and memory.
+    """
+    from noisegrad.report import check_report, write_report
+    from noisegrad.study import Study
+
+    if out is None and not dry_run:
+        raise NoisegradError("Say where the results go, as in --out results.")
+    plan = Study(study)
+    check_report(plan.report)
+    if dry_run or out is None:
+        print(plan.estimate(out, workers=workers))
+        return 0
+    if plan.kind == "function" and workers is None and scheduler is None:
+        # In a worker, a function that crashes the interpreter costs one run and not the study.
+        workers = 1
+    results = plan.run(out, workers=workers, scheduler=scheduler)
+    print(f"Report: {write_report(results)}")
+    return 0 if results.complete else 1
+
+
+def report(
+    directory: Path,
+    /,
+    *,
+    format: Annotated[list[Literal["svg", "pdf", "png"]] | None, Parameter(negative=())] = None,
+) -> None:
+    """Rebuild the report and runs.csv of a study, finished or not, from its store.
+
+    Args:
+        directory: The --out directory of the study.
+        format: Save the figures in this format too. May be repeated.
+    """
+    from noisegrad.report import write_report
+    from noisegrad.study import Results
+
+    results = Results(directory)
+    results.write_csv()
+    print(f"Report: {write_report(results, formats=format or ())}")
+
+
+def advise(study: str, /, *, full: Flag = False) -> None:
+    """Say which observable to train a study's circuits on, and why, before any training.
+
+    Args:
+        study: A TOML file, or the name of a bundled study.
+        full: Give the reasons for every case, not only for the last.
+    """
+    from noisegrad.study import Study
+    from noisegrad.study.progress import Bar
+
+    plan = Study(study)
+    Bar(visible=True).warm_up()
+    print(plan.advise().text(full))
+
+
+def studies(name: str | None = None, /, *, out: Path | None = None) -> None:
+    """List the bundled studies, or copy one out to edit.
+
+    Args:
+        name: The study to print or copy.
+        out: The file to copy it to.
+    """
+    files = source.bundled()
+    if name is None:
+        for key, file in files.items():
+            print(f"{key:<16}{source.read(file)['title']}")
+        return
+    if name not in files:
+        raise unknown("bundled study", name, files)
+    if out is None:
+        print(files[name].read_text(encoding="utf-8"), end="")
+        return
+    target = out / files[name].name if out.is_dir() else out
+    if target.exists():
+        raise NoisegradError(f"{target} exists already. Choose another name.")
+    target.write_bytes(files[name].read_bytes())
+    print(f"Copied to {target}. Run it with: noisegrad run {target} --out results")

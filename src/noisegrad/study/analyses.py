@@ -1,0 +1,25 @@
+"""The analyses that a study can ask of its cells, beside training them."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from noisegrad import analysis
+from noisegrad.study.cells import Cell
+from noisegrad.study.grid import plain
+
+
+def analyse(name: str, cell: Cell, threads: int | None) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The fields of an analysis: its numbers and text, and its arrays."""
+    task: Any = cell.task
+    result: Any
+    if name == "landscape":
+        result = analysis.landscape(task, cell.noise, threads=threads, **cell.analyses[name].options)
+    else:
+        result = analysis.gradient_variance(task.model(cell.noise, threads=threads))
+    fields = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
+    arrays = {key: value for key, value in fields.items() if isinstance(value, np.ndarray)}
+    return {key: plain(value) for key, value in fields.items() if key not in arrays}, arrays

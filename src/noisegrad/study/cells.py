@@ -1,0 +1,174 @@
+"""Turn each point of the grid into the objects that train it, and name it by their content."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from noisegrad.circuit import NoiseModel
+from noisegrad.errors import NoisegradError, unknown
+from noisegrad.learn import Dataset, Task
+from noisegrad.study import noises, tasks
+from noisegrad.study.grid import Point, in_words
+from noisegrad.study.identity import file_digest, fingerprint, release
+from noisegrad.study.settings import AnalysisTable, CellSettings, FunctionTask, NoiseTable, members
+from noisegrad.study.usercode import Files
+
+T = TypeVar("T")
+
+
+class Function(NamedTuple):
+    """A user's `run(settings, seed)`. `home` holds the modules that it may import."""
+
+    run: Callable[[dict[str, Any], int], Any]
+    metric: str | None
+    takes_noise: bool
+    home: Path
+    session: str
+
+
+class Wanted(NamedTuple):
+    """An analysis of a cell: its key in the store, and its options."""
+
+    key: str
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A point of the grid, ready to run. Cells of one `group` differ in their noise alone."""
+
+    key: str
+    group: str
+    settings: CellSettings
+    values: dict[str, Any]
+    baseline: bool
+    noise: NoiseModel | None
+    test_noise: NoiseModel | None = None
+    task: Task | None = None
+    function: Function | None = None
+    device: dict[str, Any] = field(default_factory=dict)
+    attachments: dict[str, Any] = field(default_factory=dict)
+    analyses: dict[str, Wanted] = field(default_factory=dict)
+
+
+class Builder:
+    """Builds cells, and each task and noise model once however many cells share it.
+
+    Building is the study's check: a missing file, a wrong name or a noise rule that matches no gate is found
+    here, before anything runs.
+    """
+
+    def __init__(self, folder: Path, analyses: Mapping[str, AnalysisTable], noisy: bool) -> None:
+        self._files = Files(folder)
+        self._analyses = analyses
+        self._noisy = noisy
+        self._built: dict[str, Any] = {}
+        self._session = uuid.uuid4().hex
+
+    def cell(self, point: Point) -> Cell:
+        if isinstance(point.settings.task, FunctionTask):
+            return self._function_cell(point, point.settings.task)
+        settings = point.settings
+        task, task_key = self._task(settings)
+        noise, noise_key = self._noise(settings.noise, task, task_key)
+        test_noise, test_key = None, None
+        if settings.test_noise is not None:
+            test_noise, test_key = self._noise(settings.test_noise, task, task_key)
+            test_noise = test_noise or NoiseModel()
+        group = self._once(
+            lambda: fingerprint((release(), task_key, settings.train)), task_key, settings.train
+        )
+        analyses = {
+            name: Wanted(fingerprint((release(), task_key, noise_key, name, table.options)), table.options)
+            for name, table in self._analyses.items()
+            if selects(table.where, point.values)
+        }
+        key = fingerprint((group, noise_key, test_key))
+        return Cell(key, group, *point, noise, test_noise, task, analyses=analyses)
+
+    def _once(self, build: Callable[[], T], *settings: object) -> T:
+        key = json.dumps([build.__code__.co_firstlineno, settings], default=lambda x: members(x) or id(x))
+        if key not in self._built:
+            self._built[key] = build()
+        return self._built[key]
+
+    def _task(self, settings: CellSettings) -> tuple[Task, str]:
+        def build() -> tuple[Task, str]:
+            task = tasks.build(settings, self._files, self._rows(settings))
+            return task, fingerprint(task)
+
+        return self._once(build, settings.task, settings.circuit, settings.data)
+
+    def _rows(self, settings: CellSettings) -> Dataset | None:
+        if (data := settings.data) is None:
+            return None
+        numeric = settings.task.kind == "regress"
+        reading = (data.source, data.target, data.ignore, data.file_encoding)
+        return self._once(lambda: tasks.load_rows(data, self._files, numeric), reading)
+
+    def _noise(self, table: NoiseTable, task: Task | None, task_key: str) -> tuple[NoiseModel | None, str]:
+        placement = Task.placement if task is None else task.placement
+
+        def build() -> tuple[NoiseModel | None, str]:
+            model = noises.build(table, placement, self._files)
+            return model, fingerprint(model)
+
+        model, key = self._once(build, table, placement)
+        if model is not None and task is not None:
+            shape = [(r.kind.name, r.after, r.wires, r.gate_wires) for r in model.rules]
+            self._once(lambda: bool(model.apply(task.circuit)), task_key, shape)
+        return model, key
+
+    def _function_cell(self, point: Point, table: FunctionTask) -> Cell:
+        def load() -> tuple[Function, str]:
+            run = self._files.function(table.function)
+            home = self._files.home(table.function)
+            key = fingerprint((run, self._noisy))
+            return Function(run, table.metric, self._noisy, home, self._session), key
+
+        function, group = self._once(load, table)
+        noise, noise_key = self._noise(point.settings.noise, None, "")
+        key = fingerprint((group, self._with_contents(point.settings.settings), noise_key))
+        return Cell(key, group, *point, noise, function=function)
+
+    def _with_contents(self, value: Any) -> Any:
+        """Free settings in a fixed order, with the digest of each file that they name."""
+        if isinstance(value, Mapping):
+            return sorted((str(key), self._with_contents(entry)) for key, entry in value.items())
+        if isinstance(value, (list, tuple)):
+            return [self._with_contents(entry) for entry in value]
+        if isinstance(value, (str, Path)) and (path := self._files.existing(value)):
+            return str(value), self._once(lambda: file_digest(path), str(path))
+        return value
+
+
+def selects(where: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
+    """Whether a cell has the value, or one of the values, that `where` gives for each of some axes."""
+    for name in where.keys() - values.keys():
+        raise unknown("axis", name, values)
+    return all(values[n] in (wanted if isinstance(wanted, list) else [wanted]) for n, wanted in where.items())
+
+
+def build_cells(points: list[Point], folder: Path, analyses: Mapping[str, AnalysisTable]) -> list[Cell]:
+    builder = Builder(folder, analyses, any(point.baseline for point in points))
+    cells = []
+    for point in points:
+        try:
+            cells.append(builder.cell(point))
+        except NoisegradError as error:
+            if not cells:
+                raise
+            raise type(error)(f"{error} (In the cell with {in_words(point.values)}.)") from error
+    for name in analyses:
+        if cells[0].task is None or (name == "variance" and not hasattr(cells[0].task, "model")):
+            raise NoisegradError(
+                f"[{name}] does not apply to a task of kind {cells[0].settings.task.kind!r}."
+            )
+        if not any(name in cell.analyses for cell in cells):
+            raise NoisegradError(f"In [{name}]: `where` selects no cell. Give values that the axes take.")
+    return cells

@@ -1,0 +1,66 @@
+"""What the store says about a cell, so that a report needs neither the circuit nor the data."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from noisegrad.circuit import Circuit, NoiseModel, average_infidelity
+from noisegrad.learn import Classification, GroundState
+from noisegrad.study.cells import Cell
+
+_DRAWN_WIRES = 12
+_DRAWN_OPERATIONS = 400
+_LISTED_RULES = 8
+_infidelity = functools.lru_cache(maxsize=4096)(average_infidelity)
+
+
+def describe(cell: Cell) -> dict[str, Any]:
+    """The fields of a `Description`."""
+    facts: dict[str, Any] = {"noise": _lines(cell.noise), "test_noise": _lines(cell.test_noise)}
+    if cell.noise is not None:
+        places = dict.fromkeys(rule.placement for rule in cell.noise.rules)
+        few = len(places) <= _LISTED_RULES and not cell.device
+        facts["placement"] = "; ".join(places) if few else "after each gate, as calibrated"
+    if (task := cell.task) is None:
+        return facts
+    circuit = cell.noise.apply(task.circuit) if cell.noise else task.circuit
+    noise = [op for op in circuit.operations if op.rule is not None or op.kind.role in ("channel", "readout")]
+    fixed = [op for op in noise if all(isinstance(value, float) for value in op.parameters)]
+    infidelities = [_infidelity(op.kind, op.parameters) for op in fixed]
+    references = {}
+    if isinstance(task, GroundState) and task.exact_energy is not None:
+        references["exact_energy"] = float(task.exact_energy)
+    if isinstance(task, Classification):
+        references["chance"] = np.unique(task.labels, return_counts=True)[1].max() / len(task.labels)
+    return facts | {
+        "qubits": circuit.num_wires,
+        "weights": circuit.num_weights,
+        "drawing": _drawing(circuit),
+        "observable": getattr(task, "formula", ""),
+        "channels": len(noise),
+        "gate_infidelity": float(np.mean(infidelities)) if fixed else None if noise else 0.0,
+        "references": references,
+        "device": cell.device,
+    }
+
+
+def _lines(noise: NoiseModel | None) -> list[str]:
+    if noise is None:
+        return []
+    listed = 0 < len(noise.rules) <= _LISTED_RULES and not noise.description
+    return [str(rule) for rule in noise.rules] if listed else [noise.describe()]
+
+
+def _drawing(circuit: Circuit) -> str:
+    shown = [op for op in circuit.operations if max(op.wires) < _DRAWN_WIRES][:_DRAWN_OPERATIONS]
+    part = circuit.replace(shown)
+    part.num_wires = min(circuit.num_wires, _DRAWN_WIRES)
+    if len(shown) == len(circuit.operations):
+        return part.draw()
+    return (
+        f"{part.draw()}\n\nShown: {len(shown):,} of {len(circuit.operations):,} operations, on the first "
+        f"{part.num_wires} of {circuit.num_wires:,} wires."
+    )

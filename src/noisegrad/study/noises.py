@@ -1,0 +1,49 @@
+"""Build a cell's noise model from its `[noise]` or `[test_noise]` table."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+
+from noisegrad.circuit import GATES, Kind, NoiseModel, channels
+from noisegrad.errors import NoisegradError, unknown
+from noisegrad.study.settings import NoiseTable, RuleTable
+from noisegrad.study.tasks import resolved
+from noisegrad.study.usercode import Files
+
+
+def build(table: NoiseTable, placement: Sequence[str], files: Files) -> NoiseModel | None:
+    """The table's noise. A rule with no `after` puts a one-qubit channel at the task's `placement`."""
+    if table.quiet:
+        return None
+    model = NoiseModel()
+    if table.model is not None:
+        given = resolved(table.model, files)
+        if not isinstance(given, NoiseModel):
+            raise NoisegradError(f'The noise model is {given!r}; give a NoiseModel, or "file.py:function".')
+        model = copy.copy(given)
+        model.rules = list(given.rules)
+    for rule in table.rules:
+        kinds = [GATES.get(name) or channels.channel(name) for name in str(rule.channel).split("+")]
+        for name in rule.parameters.keys() - {name for kind in kinds for name in kind.parameters}:
+            raise unknown(f"parameter of {rule.channel}", name, [n for k in kinds for n in k.parameters])
+        for kind in kinds:
+            usual = placement if kind.num_wires == 1 and kind.role != "readout" else None
+            after = rule.after.split("+") if rule.after else usual
+            model.add(kind, _arguments(kind, rule), after=after, wires=rule.wires)
+    return model
+
+
+def _arguments(kind: Kind, rule: RuleTable) -> list[float]:
+    """`strength` stands for every parameter that `parameters` leaves out."""
+    left = [name for name in kind.parameters if name not in rule.parameters]
+    if left and rule.strength is None:
+        raise NoisegradError(f"{kind.name} needs a strength, such as strength = 0.1.")
+    if len(left) > 1 and kind.role != "readout":
+        raise NoisegradError(
+            f"{kind.name} takes {', '.join(kind.parameters)}. Give them in `parameters`, as in "
+            f"parameters = {{{left[-1]} = 0.1}}; `strength` may stand for one of them."
+        )
+    if not left and rule.strength is not None and "+" not in str(rule.channel):
+        raise NoisegradError(f"{kind.name} has no parameter left for `strength` to set. Leave it out.")
+    return [rule.parameters.get(name, rule.strength or 0.0) for name in kind.parameters]

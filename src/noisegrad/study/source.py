@@ -1,0 +1,38 @@
+"""Find and read a study file, the user's own or a bundled one."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from noisegrad.errors import NoisegradError, TooLargeError, unknown
+
+MAX_FILE_BYTES = 10_000_000
+
+
+def bundled() -> dict[str, Path]:
+    """The files of the studies that come with noisegrad, by name."""
+    files = (Path(__file__).parent / "bundled").glob("*.toml")
+    return dict(sorted((file.stem, file) for file in files))
+
+
+def find(study: str | os.PathLike) -> Path:
+    """The file of a study that is given by path or by bundled name."""
+    if os.path.isfile(study):
+        return Path(study).absolute()
+    if (name := str(study).lower()) in bundled():
+        return bundled()[name]
+    raise NoisegradError(f"There is no file {study}. {unknown('bundled study', str(study), bundled())}")
+
+
+def read(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise TooLargeError(f"{path.name} is over {MAX_FILE_BYTES:,} bytes, too large for a study file.")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise NoisegradError(f"{path.name} is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise NoisegradError(f"{path.name} is not valid TOML: {error}.") from None

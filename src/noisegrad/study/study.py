@@ -1,0 +1,192 @@
+"""A study: its settings, checked and built, and the calls that run it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from noisegrad.circuit import Circuit, NoiseModel
+from noisegrad.errors import NoisegradError, TooLargeError
+from noisegrad.study import grid, ledger, pools, runner, source
+from noisegrad.study.advice import StudyAdvice, advise
+from noisegrad.study.cells import build_cells, selects
+from noisegrad.study.estimate import Estimate, estimate
+from noisegrad.study.progress import Bar
+from noisegrad.study.settings import ANALYSES, FunctionTask, checked
+from noisegrad.study.store import FILE, Store
+
+if TYPE_CHECKING:
+    from noisegrad.study.results import Results
+
+MAX_RUNS = 2_000_000
+USUAL_SEEDS = 10
+
+
+class Study:
+    """A grid of runs, from a study file or from tables given as dictionaries.
+
+    `Study("nrqnn", circuit={"qubits": 4})` is a bundled study with one setting changed. The tables are those
+    of a study file, and take Python objects too: functions, circuits, observables and noise models.
+    Everything is checked and built here, so make a new Study after editing a file that it names.
+
+    Args:
+        file: A TOML file, or the name of a bundled study. Paths in it start at its folder.
+        tables: Settings to lay over the file's.
+
+    Attributes:
+        axes: The values of each axis. `len(study)` is the number of runs.
+        report: The `[report]` table.
+    """
+
+    def __init__(self, file: str | os.PathLike | None = None, /, **tables: Any) -> None:
+        path = None if file is None else source.find(file)
+        self._folder = path.parent if path and path not in source.bundled().values() else Path.cwd()
+        self._given = grid.merged(source.read(path) if path else {}, _as_tables(tables))
+        swept = dict(self._given)
+        self.title = str(swept.pop("title", path.stem if path else "Study"))
+        self.summary = str(swept.pop("summary", ""))
+        self.report: dict[str, Any] = checked("report", dict, swept.pop("report", {}))
+        analyses = {n: checked(n, shape, swept.pop(n)) for n, shape in ANALYSES.items() if n in swept}
+        seeds = USUAL_SEEDS
+        if isinstance(swept.get("train"), Mapping):
+            swept["train"] = dict(swept["train"])
+            seeds = swept["train"].pop("seeds", seeds)
+        self.seeds = _seeds(seeds)
+        points, self.axes = grid.expand(swept)
+        _check_runs(len(points) * len(self.seeds))
+        if len(kinds := {point.settings.task.kind for point in points}) > 1:
+            raise NoisegradError(f"A study has one kind of task, not {' and '.join(sorted(kinds))}.")
+        (self.kind,) = kinds
+        self._cells = build_cells(points, self._folder, analyses)
+
+    def __len__(self) -> int:
+        return len(self._cells) * len(self.seeds)
+
+    def __repr__(self) -> str:
+        return f"<Study {self.title!r}: {self._size()}>"
+
+    def run(
+        self,
+        directory: str | os.PathLike,
+        *,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        progress: bool = True,
+    ) -> Results:
+        """Run whatever `directory` does not hold yet, write runs.csv there, and return the results.
+
+        A run that fails does not stop the others: see `Results.failures`.
+
+        Args:
+            workers: The number of processes to run on. By default runs stay in this process.
+            scheduler: The address of a Dask scheduler to run on instead.
+            progress: Show a progress bar and notices on standard error.
+        """
+        from noisegrad.study.results import Results
+
+        pools.check_pool(workers, scheduler)
+        bar = Bar(progress)
+        with ledger.claim(Path(directory)) as store:
+            items = ledger.missing(store, self._cells, self.seeds, self._folder)
+            session = ledger.Ledger(store)
+            session.begin(self._header(), self._cells, items)
+            left = sum(isinstance(item.part, int) for item in items)
+            bar.say(f"{self.title}: {self._size()}" + (f", {left:,} still to do" if left < len(self) else ""))
+            if items:
+                self._perform(items, session, bar, workers, scheduler)
+            results = Results(directory)
+            results.write_csv()
+        if len(failures := results.failures):
+            bar.say(f"{len(failures):,} failed, and will be tried again next time. The causes:")
+            for error, count in failures["error"].value_counts().head(5).items():
+                bar.say(f"  {count:,} × {error}")
+        return results
+
+    def estimate(self, directory: str | os.PathLike | None = None, *, workers: int | None = None) -> Estimate:
+        """How many runs are to do, and about what time and memory they take. Nothing is written."""
+        pools.check_pool(workers, None)
+        store = Store(directory) if directory is not None and (Path(directory) / FILE).exists() else None
+        items = ledger.missing(store, self._cells, self.seeds, self._folder)
+        return estimate(len(self), runner.make_jobs(items, self._folder, workers or 1), workers)
+
+    def advise(self, **axes: Any) -> StudyAdvice:
+        """Before any training, say what to measure in each case, or in those with some values of the axes."""
+        cells = [cell for cell in self._cells if selects(axes, cell.values)]
+        if not cells:
+            raise NoisegradError(f"No cell has {grid.in_words(axes)}. The axes are {self.axes}.")
+        return advise(cells)
+
+    def _perform(
+        self,
+        items: list[ledger.Item],
+        session: ledger.Ledger,
+        bar: Bar,
+        workers: int | None,
+        scheduler: str | None,
+    ) -> None:
+        if self.kind != "function":
+            bar.warm_up()
+        pool = pools.open_pool(workers, scheduler)
+        try:
+            jobs = session.paused(items, self._folder)
+            resumed = {name for job in jobs for name in job.names}
+            fresh = [item for item in items if (item.cell.key, item.part) not in resumed]
+            with bar.counting(len(items)):
+                runner.drive(jobs + runner.make_jobs(fresh, self._folder, pool.slots), pool, session, bar)
+        finally:
+            pool.close()
+
+    def _size(self) -> str:
+        cells, seeds = len(self._cells), len(self.seeds)
+        counts = [
+            f"{n:,} {word}{'s' * (n != 1)}"
+            for n, word in [(cells, "cell"), (seeds, "seed"), (len(self), "run")]
+        ]
+        return "{} × {} = {}".format(*counts)
+
+    def _header(self) -> dict[str, Any]:
+        first = self._cells[0]
+        scored: Any = first.settings.task if isinstance(first.settings.task, FunctionTask) else first.task
+        return {
+            "title": self.title,
+            "summary": self.summary,
+            "kind": self.kind,
+            "settings": grid.plain(self._given),
+            "report": grid.plain(self.report),
+            "axes": self.axes,
+            "seeds": self.seeds,
+            "metric": scored.metric,
+            "maximize": scored.maximize,
+        }
+
+
+def _as_tables(tables: dict[str, Any]) -> dict[str, Any]:
+    """Let a circuit or noise model, or a list of them, stand for its whole table."""
+    keys = {"circuit": "function", "noise": "model", "test_noise": "model"}
+
+    def is_whole(value: Any) -> bool:
+        return isinstance(value, (Circuit, NoiseModel, list)) or callable(value)
+
+    return {name: {keys[name]: x} if name in keys and is_whole(x) else x for name, x in tables.items()}
+
+
+def _check_runs(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise TooLargeError(f"The study has {runs:,} runs or more; the limit is {MAX_RUNS:,}.")
+
+
+def _seeds(given: Any) -> list[int]:
+    def is_whole(value: Any) -> bool:
+        return isinstance(value, Integral) and not isinstance(value, bool) and 0 <= int(value) < 2**63
+
+    seeds = range(given) if is_whole(given) else given
+    if hasattr(seeds, "__len__"):
+        _check_runs(len(seeds))
+        if len(seeds) and all(map(is_whole, seeds)):
+            return sorted(set(map(int, seeds)))
+    raise NoisegradError(
+        f"In [train]: seeds is {given!r}. Give how many, 1 or more, or a list of whole numbers from 0 up."
+    )

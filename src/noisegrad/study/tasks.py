@@ -1,0 +1,173 @@
+"""Build a cell's circuit and task from its settings."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import re
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from noisegrad import learn
+from noisegrad.circuit import ANSATZE, ENCODINGS, Circuit, Observable, Pauli
+from noisegrad.circuit.ansatz import reuploading
+from noisegrad.errors import NoisegradError, unknown
+from noisegrad.learn.data import as_dataset
+from noisegrad.study.settings import (
+    CellSettings,
+    CircuitTable,
+    ClassifyTask,
+    DataTable,
+    GroundStateTask,
+    RegressTask,
+    StateTask,
+    spelt,
+)
+from noisegrad.study.usercode import Files, blamed, importable, is_reference
+
+_USUAL_QUBITS = 4
+_NOT_OPTIONS = ("kind", "source", "target", "ignore", "file_encoding")
+
+
+def build(settings: CellSettings, files: Files, rows: learn.Dataset | None) -> learn.Task:
+    table, circuit = settings.task, settings.circuit
+    assert circuit is not None
+    if isinstance(table, StateTask):
+        return _state(table, circuit, files)
+    if isinstance(table, GroundStateTask):
+        return _ground_state(table, circuit, files)
+    assert isinstance(table, RegressTask) and settings.data is not None and rows is not None
+    return _supervised(table, settings.data, rows, circuit, files)
+
+
+def resolved(value: Any, files: Files, arguments: Mapping[str, Any] = {}, **offered: Any) -> Any:
+    """A setting's value, or what its function returns, given `arguments` and what it names of `offered`."""
+    if not callable(value) and not is_reference(value):
+        return value
+    function = files.function(value)
+    with blamed(f"The function {getattr(function, '__name__', value)}"), importable(files.home(value)):
+        names = inspect.signature(function).parameters
+        return function(**{name: x for name, x in offered.items() if name in names} | dict(arguments))
+
+
+def _ansatz(table: CircuitTable, files: Files, qubits: int, **offered: Any) -> Circuit:
+    qubits = qubits if table.qubits is None else table.qubits
+    if table.qasm is not None:
+        from noisegrad.interop.qiskit import from_qasm
+
+        return from_qasm(files.path(table.qasm), inputs=table.inputs, trainable=table.trainable)
+    if table.function is None:
+        if table.ansatz not in ANSATZE:
+            raise unknown("ansatz", table.ansatz, ANSATZE)
+        return ANSATZE[table.ansatz](qubits, table.layers)
+    function = table.function if isinstance(table.function, Circuit) else files.function(table.function)
+    parameters = inspect.signature(function).parameters if callable(function) else {}
+    sizes = {"qubits": qubits, "layers": table.layers, **offered}
+    for name in table.model_fields_set & {"qubits", "layers"} - parameters.keys():
+        raise NoisegradError(f"[circuit] sets {name}, but the circuit's function has no argument {name}.")
+    # A function's own default stands unless the study sets that size.
+    unset = {n for n, p in parameters.items() if p.default is not p.empty} - table.model_fields_set
+    circuit = resolved(table.function, files, table.arguments, **{n: sizes[n] for n in sizes.keys() - unset})
+    if not isinstance(circuit, Circuit):
+        raise NoisegradError(f"The circuit's function must return a Circuit, not {type(circuit).__name__}.")
+    return circuit
+
+
+def _state(table: StateTask, circuit_table: CircuitTable, files: Files) -> learn.Task:
+    target, qubits = table.target, _USUAL_QUBITS
+    if table.amplitudes is not None:
+        target = [_amplitude(value) for value in table.amplitudes]
+        qubits = max(1, (len(target) - 1).bit_length())
+    elif isinstance(target, str) and re.fullmatch("[01]+", target):
+        qubits = len(target)
+    elif isinstance(target, Real):
+        raise NoisegradError(
+            f'In [task]: target is {target}. Quote a string of bits, as in "0110"; a list of amplitudes goes '
+            "under `amplitudes`."
+        )
+    circuit = _ansatz(circuit_table, files, qubits)
+    observable, target = (resolved(x, files, qubits=circuit.num_wires) for x in (table.observable, target))
+    if isinstance(observable, Mapping):
+        observable = _pauli_sum(observable)
+    return learn.StatePreparation(circuit, spelt(observable), spelt(target))
+
+
+def _amplitude(value: Any) -> complex:
+    try:
+        return complex(value.replace(" ", "") if isinstance(value, str) else value)
+    except (TypeError, ValueError):
+        raise NoisegradError(
+            f'The amplitude {value!r} is no number. Write a complex one as "0.5+0.5j".'
+        ) from None
+
+
+def _pauli_sum(terms: Mapping[str, Any]) -> Observable:
+    """The sum of a table such as {"Z0 Z1" = 1.0, "XI" = 0.5}."""
+    parts = []
+    for text, coefficient in terms.items():
+        word = re.sub(r"[\s*@]", "", str(text)).upper()
+        if not isinstance(coefficient, Real) or not re.fullmatch(r"([IXYZ]\d+)+|[IXYZ]+", word):
+            raise NoisegradError(
+                f'{text!r} = {coefficient!r} is no Pauli term. Write "Z0 Z1" = 1.0, or "ZZI" = 1.0 with a '
+                "letter for each qubit from 0 on."
+            )
+        wires = [int(wire) for wire in re.findall(r"\d+", word)]
+        parts += (Pauli(re.sub(r"\d", "", word), wires or None) * float(coefficient)).terms
+    return Observable(parts)
+
+
+def _ground_state(table: GroundStateTask, circuit_table: CircuitTable, files: Files) -> learn.Task:
+    given = table.hamiltonian
+    given = _pauli_sum(given) if isinstance(given, Mapping) else given
+    if isinstance(given, Observable):
+        return learn.GroundState(_ansatz(circuit_table, files, max(given.wires, default=0) + 1), given)
+    if not callable(given) and not is_reference(given):
+        raise NoisegradError(
+            f'The hamiltonian is {given!r}. Give a table like {{"Z0 Z1" = 1.0, "X0" = 0.5}}, or a function '
+            'as "file.py:name".'
+        )
+    circuit = _ansatz(circuit_table, files, _USUAL_QUBITS)
+    return learn.GroundState(circuit, resolved(given, files, qubits=circuit.num_wires))
+
+
+def _supervised(
+    table: RegressTask, data: DataTable, rows: learn.Dataset, circuit_table: CircuitTable, files: Files
+) -> learn.Task:
+    classify = isinstance(table, ClassifyTask)
+    features, labels = rows.features, rows.labels
+    columns = 4 if data.scaling == "pad-normalize" else features.shape[1]
+    classes = len(set(labels.tolist())) if classify and not table.layer_after else 0
+    usual = max(min(columns, _USUAL_QUBITS), classes if 2 < classes <= 10 else 1)
+    circuit = _ansatz(circuit_table, files, usual, features=circuit_table.features or columns)
+    if not circuit.num_inputs:
+        circuit = _encoded(circuit, circuit_table, columns, table.layer_before)
+    elif given := circuit_table.model_fields_set & {"encoding", "reupload"}:
+        raise NoisegradError(f"The circuit has inputs of its own, so leave out {min(given)} in [circuit].")
+    options = {key: value for key, value in (vars(table) | vars(data)).items() if key not in _NOT_OPTIONS}
+    if data.folds is not None and "test" not in data.model_fields_set:
+        options["test"] = 0.0
+    if classify:
+        return learn.Classification(circuit, features, labels, **options)
+    del options["stratify"]
+    return learn.Regression(circuit, features, labels, **options)
+
+
+def load_rows(data: DataTable, files: Files, numeric: bool) -> learn.Dataset:
+    """The rows of a CSV file, a built-in data set, a DataFrame or a pair (features, labels)."""
+    source, target = resolved(data.source, files), data.target
+    if isinstance(source, tuple) and len(source) >= 2:
+        source, target = source[:2]
+    elif isinstance(source, (str, os.PathLike)) and source not in learn.DATASETS:
+        source = files.folder / os.path.expanduser(source)
+    return as_dataset(source, target, numeric, data.ignore, data.file_encoding)
+
+
+def _encoded(ansatz: Circuit, table: CircuitTable, columns: int, layer_before: bool) -> Circuit:
+    if table.encoding not in ENCODINGS:
+        raise unknown("encoding", table.encoding, ENCODINGS)
+    qubits = ansatz.num_wires
+    room = 2 ** min(qubits, 8) if table.encoding == "amplitude" else qubits
+    features = table.features if table.features is not None else room if layer_before else min(columns, room)
+    encoding = ENCODINGS[table.encoding](qubits, features)
+    return reuploading(encoding, ansatz) if table.reupload else encoding + ansatz
