@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from noisegrad.analysis.angles import check_scalar, primitives, weights_of
+from noisegrad.analysis.common import check_scalar, primitives, weights_of
 from noisegrad.circuit import Circuit, NoiseModel, checks
 from noisegrad.circuit.channels import canonical
 from noisegrad.engine import Model

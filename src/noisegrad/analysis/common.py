@@ -1,10 +1,13 @@
-"""Where a circuit's weights enter it."""
+"""What the analyses share: where weights enter a circuit, and models of one observable."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
-from noisegrad.circuit import Observable, Operation
+import numpy as np
+
+from noisegrad.circuit import Circuit, Observable, Operation
 from noisegrad.circuit.symbols import sources
 from noisegrad.engine import Model
 from noisegrad.errors import NoisegradError
@@ -35,3 +38,15 @@ def check_scalar(model: Model, takes: str) -> Observable:
     if not model.circuit.num_weights:
         raise NoisegradError(f"{takes} a model with weights. Make some with circuit.weights(shape).")
     return model.outputs[0]
+
+
+def sibling(model: Model, circuit: Circuit, outputs: Any) -> Model:
+    """Another model, with the same memory budget, threads and device."""
+    return Model(circuit, outputs, **model._settings)
+
+
+def random_gradients(model: Model, draws: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Uniform random weights, shaped (draws, *weights), and the flat gradient of a scalar model at each."""
+    weights = rng.uniform(-np.pi, np.pi, (draws, *model.weight_shape))
+    values, pull = model.lockstep_vjp(weights)
+    return weights, pull(np.ones(values.shape))[0].reshape(draws, -1)

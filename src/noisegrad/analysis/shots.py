@@ -1,0 +1,45 @@
+"""The shot noise of an observable."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from noisegrad.analysis.common import check_scalar, sibling
+from noisegrad.circuit import Probabilities, Z
+from noisegrad.engine import Model
+from noisegrad.engine.arguments import real_array
+from noisegrad.learn.grouping import Group, group_outputs
+
+_TABLE_WIRES = 8
+_SHOTS = 4096
+
+
+def measurement_variance(model: Model, weights: Any, *, seed: Any = 0) -> Any:
+    """The variance of the observable's estimate from one shot in each basis that it needs.
+
+    `weights` is one set, or several along a first axis. The result is exact for a projector, a Pauli string
+    and any sum on up to 8 wires. A wider sum is estimated from 4,096 shots in all, and 32 or more for a set.
+    """
+    groups = group_outputs([check_scalar(model, "measurement_variance takes")])[1]
+    weights = real_array(weights, "weights")
+    several = weights.ndim > len(model.weight_shape)
+    sets, rng = weights if several else weights[None], np.random.default_rng(seed)
+    total = sum((_of_group(model, group, sets, rng) for group in groups), np.zeros(len(sets)))
+    return total if several else float(total[0])
+
+
+def _of_group(model: Model, group: Group, sets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    circuit, wires = group.turned(model.circuit), group.wires
+    if outcomes := group.two_values():
+        mean = sibling(model, circuit, group.observable()).lockstep(sets)
+        return np.maximum((mean - outcomes[0]) * (outcomes[1] - mean), 0)
+    if len(wires) <= _TABLE_WIRES:
+        chances = np.maximum(sibling(model, circuit, Probabilities(wires)).lockstep(sets), 0)
+        values = group.values(np.array(list(itertools.product((1.0, -1.0), repeat=len(wires)))), 1)[:, 0]
+        return (chances * (values - (chances @ values)[:, None]) ** 2).sum(axis=1)
+    sampler, shots = sibling(model, circuit, Z(0)), max(32, _SHOTS // len(sets))
+    bits = (sampler.sample(weights, shots=shots, wires=wires, seed=rng) for weights in sets)
+    return np.array([group.values(1.0 - 2.0 * each, 1).var(ddof=1) for each in bits])
