@@ -1,0 +1,132 @@
+"""OpenQASM 2 and 3, through Qiskit's parsers and exporters."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from noisegrad.circuit import Circuit, checks
+from noisegrad.errors import NoisegradError
+from noisegrad.interop.extras import extra
+from noisegrad.interop.qiskit.reader import Reader
+from noisegrad.interop.qiskit.writer import to_qiskit
+
+with extra("qiskit"):
+    from qiskit import QuantumCircuit, qasm2, qasm3
+    from qiskit.circuit import Parameter
+    from qiskit.exceptions import QiskitError
+
+MAX_BYTES = 5_000_000
+
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_VERSION_2 = re.compile(r'\s*(OPENQASM\s+2|include\s+"qelib1\.inc")')
+_REGISTER = re.compile(r"\b(?:[qc]reg\s+\w+|qubit|bit)\s*\[\s*(\d{1,99})\s*\]|\$(\d{1,99})")
+
+
+def from_qasm(source: str | Path, inputs: Any = (), *, trainable: bool = False) -> Circuit:
+    """An OpenQASM 2 or 3 file, or its text, as a Circuit. Qubits keep their numbers.
+
+    Args:
+        inputs: The names of the `input` declarations that are a sample's features; "x" also stands for
+            x0, x1, …. The others are the weights, in the order in which they are declared.
+        trainable: Make each fixed angle a weight too, after those. `fixed_angles` gives their values.
+    """
+    return Reader(*_load(source), inputs, trainable).circuit
+
+
+def fixed_angles(source: str | Path | QuantumCircuit) -> np.ndarray:
+    """The angles that `trainable=True` makes weights, in their order, from OpenQASM or a `QuantumCircuit`."""
+    circuit, parameters = (source, source.parameters) if isinstance(source, QuantumCircuit) else _load(source)
+    return np.array(Reader(circuit, parameters, (), True).angles, float)
+
+
+def to_qasm(circuit: Circuit, weights: Any = None, inputs: Any = None, *, version: int = 3) -> str:
+    """A Circuit as OpenQASM text. In version 3, weights and inputs that are not given stay free."""
+    if version not in (2, 3):
+        raise NoisegradError(f"The version of OpenQASM must be 2 or 3, not {version!r}.")
+    result = to_qiskit(circuit, weights, inputs)
+    if noise := sorted({op.kind.name for op in circuit.operations if op.kind.role == "channel"} - {"reset"}):
+        raise NoisegradError(
+            f"OpenQASM cannot hold {', '.join(noise)}. Export the circuit without its noise."
+        )
+    if version == 2 and result.parameters:
+        raise NoisegradError(
+            "OpenQASM 2 has no free parameters. Give the weights and inputs, or use version 3."
+        )
+    if "state_preparation" in result.count_ops():
+        result = result.decompose(["state_preparation", "isometry*", "multiplexer*"], reps=4)
+    try:
+        return (qasm2.dumps(result) + "\n") if version == 2 else qasm3.dumps(result)
+    except QiskitError as error:
+        raise NoisegradError(f"Cannot write the circuit as OpenQASM {version}: {error.message}") from None
+
+
+def _load(source: str | Path) -> tuple[QuantumCircuit, list[Parameter]]:
+    """The circuit, and its parameters in the order of their declarations."""
+    if not isinstance(source, str | Path):
+        raise NoisegradError(f"Expected OpenQASM text or a file's path, not a {type(source).__name__}.")
+    if isinstance(source, str) and (";" in source or "\n" in source or not source):
+        name, folder, text = "the OpenQASM text", Path(), source.removeprefix("\ufeff")
+        checks.count("The length of the OpenQASM text", len(text), 0, MAX_BYTES)
+    else:
+        name, folder, text = str(source), Path(source).parent, _text(Path(source))
+    code = _COMMENT.sub("", text)
+    if not code.strip():
+        raise NoisegradError(f"There is no program in {name}.")
+    # The parsers allocate every declared bit before anything else can refuse them.
+    sizes = [(int(size or 0), int(qubit or 0)) for size, qubit in _REGISTER.findall(code)] or [(0, 0)]
+    bits = sum(size for size, _ in sizes) + max(qubit for _, qubit in sizes)
+    checks.count(f"The number of bits and qubits in {name}", bits, 0, 2 * checks.MAX_WIRES)
+    version = 2 if _VERSION_2.match(code) else 3
+    try:
+        circuit, parameters = _parse_2(text, folder) if version == 2 else _parse_3(text)
+    except NoisegradError:
+        raise
+    except Exception as error:
+        raise NoisegradError(f"Cannot read {name} as OpenQASM {version}: {_cause(error)}") from None
+    if not circuit.num_qubits:
+        raise NoisegradError(f"There are no qubits in {name}. Declare them, as in `qreg q[2];`.")
+    return circuit, parameters
+
+
+def _text(path: Path) -> str:
+    try:
+        checks.count(f"The size of {path} in bytes", path.stat().st_size, 0, MAX_BYTES)
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise NoisegradError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise NoisegradError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _parse_2(text: str, folder: Path) -> tuple[QuantumCircuit, list[Parameter]]:
+    # A file's own definition of a name such as sx must win over Qiskit's gate of that name.
+    defined = set(re.findall(r"\bgate\s+(\w+)", _COMMENT.sub("", text)))
+    known = [gate for gate in qasm2.LEGACY_CUSTOM_INSTRUCTIONS if gate.name not in defined]
+    circuit = qasm2.loads(
+        text, include_path=[folder], custom_instructions=known, custom_classical=qasm2.LEGACY_CUSTOM_CLASSICAL
+    )
+    return circuit, []
+
+
+def _parse_3(text: str) -> tuple[QuantumCircuit, list[Parameter]]:
+    with extra("qiskit"):
+        import openqasm3
+        import qiskit_qasm3_import
+
+    program = openqasm3.parse(text)
+    circuit = qiskit_qasm3_import.convert(program)
+    used = {parameter.name: parameter for parameter in circuit.parameters}
+    names = [s.identifier.name for s in program.statements if isinstance(s, openqasm3.ast.IODeclaration)]
+    return circuit, [used[name] if name in used else Parameter(name) for name in names]
+
+
+def _cause(error: BaseException) -> str:
+    """The version 3 parser leaves the place of a syntax error deep in its chain of causes."""
+    inner = error.__cause__.args[0] if error.__cause__ and error.__cause__.args else None
+    if token := getattr(inner, "offendingToken", None):
+        return f"line {token.line}: unexpected {token.text!r:.40}."
+    return f"{getattr(error, 'message', error)!s:.300}"

@@ -1,0 +1,164 @@
+"""Map a circuit to a calibrated device with Qiskit's transpiler."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+from noisegrad.circuit import Circuit, Expression, Operation
+from noisegrad.circuit.calibration import Calibration, usable
+from noisegrad.circuit.device import Placement, is_instruction
+from noisegrad.circuit.symbols import Scalar
+from noisegrad.errors import NoisegradError, unknown
+from noisegrad.interop.extras import extra
+from noisegrad.interop.qiskit.expressions import to_scalar
+from noisegrad.interop.qiskit.names import OURS, THEIRS
+from noisegrad.interop.qiskit.reader import STANDARD
+from noisegrad.interop.qiskit.writer import append
+
+with extra("qiskit"):
+    import rustworkx
+    from qiskit import QuantumCircuit
+    from qiskit.circuit import Parameter
+    from qiskit.exceptions import QiskitError
+    from qiskit.transpiler import InstructionProperties, Target, generate_preset_pass_manager
+
+Layout = tuple[int, ...] | None
+
+
+def place(circuit: Circuit, calibration: Calibration, layout: Layout) -> Placement:
+    """The circuit on the working part of the device, always the same for the same arguments."""
+    placed = _place(circuit.num_wires, tuple(circuit.operations), calibration, layout)
+    native = circuit.replace(placed.circuit.operations, ())
+    native.num_wires = len(placed.qubits)
+    return dataclasses.replace(placed, circuit=native)
+
+
+# Besides saving time, the cache hands every scale of the noise the same symbols, which lockstep needs.
+@functools.lru_cache(maxsize=32)
+def _place(
+    size: int, operations: tuple[Operation, ...], calibration: Calibration, layout: Layout
+) -> Placement:
+    region = _region(calibration, size, layout)
+    source, symbols = _source(size, operations)
+    manager = generate_preset_pass_manager(
+        optimization_level=2,
+        target=_target(calibration, region),
+        initial_layout=layout and [region.index(qubit) for qubit in layout],
+        seed_transpiler=0,
+    )
+    try:
+        result = manager.run(source)
+    except QiskitError as error:
+        raise NoisegradError(
+            f"Qiskit cannot map the circuit to {calibration.name}: {error.message}"
+        ) from None
+    index = {qubit: number for number, qubit in enumerate(result.qubits)}
+    steps = [
+        (item, [index[qubit] for qubit in item.qubits])
+        for item in result.data
+        if item.name != "measure" and (item.name != "barrier" or item.label)
+    ]
+    # All wires start alike, so they can be numbered by where they end, and observables need no mapping.
+    used = [*result.layout.final_index_layout(), *sorted({qubit for _, on in steps for qubit in on})]
+    wire = {qubit: number for number, qubit in enumerate(dict.fromkeys(used))}
+    native = []
+    for item, on in steps:
+        wires = tuple(wire[qubit] for qubit in on)
+        if item.name == "barrier":
+            native.append(operations[int(item.label)]._replace(wires=wires))
+        else:
+            kind = OURS[item.name]
+            native.append(Operation(kind, kind.checked([to_scalar(p, symbols) for p in item.params]), wires))
+    native += [op for op in operations if op.kind.role == "readout"]
+    return Placement(
+        calibration,
+        Circuit(len(wire)).replace(native),
+        tuple(region[qubit] for qubit in result.layout.initial_index_layout(filter_ancillas=True)),
+        tuple(region[qubit] for qubit in wire),
+        _avoided(calibration),
+    )
+
+
+def _source(size: int, operations: tuple[Operation, ...]) -> tuple[QuantumCircuit, dict[Parameter, Scalar]]:
+    """Each symbolic angle travels as a parameter of its own, and each channel as a labelled barrier."""
+    source, symbols = QuantumCircuit(size), {}
+    for position, op in enumerate(operations):
+        if is_instruction(op) and op.kind.name != "delay":
+            values: list[Any] = list(op.parameters)
+            for k, value in enumerate(op.parameters):
+                if isinstance(value, Expression):
+                    values[k] = Parameter(f"p{len(symbols):09}")
+                    symbols[values[k]] = value
+            append(source, op, values)
+        elif op.kind.role != "readout":
+            source.barrier(*op.wires, label=str(position))
+    # Measuring lets the layout weigh readout errors. The barrier that comes with it keeps the last phases.
+    source.measure_all()
+    return source, symbols
+
+
+def _couplers(calibration: Calibration) -> list[tuple[int, ...]]:
+    return [
+        g.qubits
+        for g in calibration.gates
+        if len(g.qubits) == 2 and not g.dead and calibration.works(g.qubits)
+    ]
+
+
+def _region(calibration: Calibration, size: int, layout: Layout) -> list[int]:
+    """The working qubits that the circuit may use: those connected to the layout, or the largest such set."""
+    name, count = calibration.name, len(calibration.qubits)
+    graph = rustworkx.PyGraph()
+    graph.add_nodes_from(range(count))
+    graph.add_edges_from_no_data(_couplers(calibration))  # type: ignore[arg-type]
+    groups = sorted(
+        sorted(group) for group in rustworkx.connected_components(graph) if calibration.works(group)
+    )
+    if layout is None:
+        region = max(groups, key=len, default=[])
+        if size > len(region):
+            raise NoisegradError(
+                f"The circuit has {size} wires, but {name} has {count} qubit(s), of which at most {len(region)} "
+                "are joined by working couplers. Use fewer qubits or another backend."
+            )
+        return region
+    if len(layout) != size or max(layout) >= count:
+        raise NoisegradError(
+            f"The layout needs one qubit from 0 to {count - 1} for each of {size} wires; got {list(layout)}."
+        )
+    region = next((group for group in groups if layout[0] in group), [])
+    if apart := [qubit for qubit in layout if qubit not in region]:
+        raise NoisegradError(
+            f"On {name}, qubits {apart} of the layout are dead, or cut off from qubit {layout[0]} by dead "
+            "couplers. Choose others, or leave the layout out."
+        )
+    return region
+
+
+def _target(calibration: Calibration, region: list[int]) -> Target:
+    index = {qubit: number for number, qubit in enumerate(region)}
+    gates = [gate for gate in calibration.gates if not gate.dead and index.keys() >= set(gate.qubits)]
+    table: dict[str, dict] = {}
+    for gate in gates:
+        if gate.name not in THEIRS:
+            raise unknown("gate in the calibration", gate.name, THEIRS)
+        # An entangler whose error is unknown must not look like the best one.
+        error = 0.5 if gate.error is None and len(gate.qubits) == 2 else usable(gate.error)
+        qubits = tuple(index[qubit] for qubit in gate.qubits)
+        table.setdefault(THEIRS[gate.name], {})[qubits] = InstructionProperties(usable(gate.duration), error)
+    table["measure"] = {
+        (i,): InstructionProperties(error=sum(calibration.readout(q)) / 2) for q, i in index.items()
+    }
+    target = Target(num_qubits=len(region))
+    for name, properties in table.items():
+        target.add_instruction(STANDARD[name], properties)
+    return target
+
+
+def _avoided(calibration: Calibration) -> tuple[str, ...]:
+    couplers = len({frozenset(g.qubits) for g in calibration.gates if g.dead and len(g.qubits) == 2})
+    qubits = sum(not calibration.works([qubit]) for qubit in range(len(calibration.qubits)))
+    parts = [f"{n} dead {what}{'s' * (n > 1)}" for n, what in [(qubits, "qubit"), (couplers, "coupler")] if n]
+    return (f"The layout avoids {' and '.join(parts)}.",) if parts else ()

@@ -1,0 +1,80 @@
+"""Our circuits as Qiskit's. Wire i is always qubit i."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from noisegrad.circuit import Circuit, Expression, Operation
+from noisegrad.errors import NoisegradError
+from noisegrad.interop.extras import extra
+from noisegrad.interop.qiskit.expressions import to_parameter
+from noisegrad.interop.qiskit.names import THEIRS
+from noisegrad.interop.qiskit.reader import STANDARD
+
+with extra("qiskit"):
+    from qiskit import QuantumCircuit
+    from qiskit.circuit import ParameterVector
+    from qiskit.quantum_info import Kraus
+
+
+def to_qiskit(circuit: Circuit, weights: Any = None, inputs: Any = None) -> QuantumCircuit:
+    """A Circuit as a `QuantumCircuit`, with any weights and inputs that are given put in as numbers.
+
+    The others become the parameter vectors `w` (flat) and `x`. Channels become Kraus instructions.
+    """
+    if not isinstance(circuit, Circuit):
+        raise NoisegradError(f"Expected a noisegrad Circuit, not a {type(circuit).__name__}.")
+    circuit = circuit.bind(weights, inputs)
+    vectors = {
+        "weight": ParameterVector("w", circuit.num_weights),
+        "input": ParameterVector("x", circuit.num_inputs),
+    }
+    result = QuantumCircuit(circuit.num_wires)
+    for op in circuit.operations:
+        append(result, op, [to_parameter(p, lambda s: vectors[s.op][s.args[0]]) for p in op.parameters])
+    return result
+
+
+def append(result: QuantumCircuit, op: Operation, values: Sequence[Any]) -> None:
+    """Add an operation, with `values` as its parameters."""
+    kind, wires = op.kind, list(op.wires)
+    if kind.name in THEIRS:
+        result.append(STANDARD[THEIRS[kind.name]].base_class(*values), wires, copy=False)
+    elif kind.name == "delay":
+        result.delay(kind.data[0], wires[0], kind.data[1])
+    elif kind.expand:
+        for step in kind.expand(tuple(values), op.wires):
+            append(result, step, step.parameters)
+    elif kind.name == "pauli_rotation":
+        _pauli_rotation(result, kind.data, values[0], wires)
+    elif kind.role in ("readout", "density"):
+        raise NoisegradError(f"A Qiskit circuit cannot hold {kind.name}. Export the circuit without it.")
+    elif any(isinstance(p, Expression) for p in op.parameters):
+        raise NoisegradError(
+            f"Qiskit cannot hold {kind.name} with symbols in it. Give numbers for the weights and inputs."
+            + " On a device, load samples with rotations instead of amplitudes." * (kind.role == "amplitudes")
+        )
+    # In Qiskit's matrices the first qubit is the least significant.
+    elif kind.role == "amplitudes":
+        real, imaginary = np.reshape(values, (2, -1))
+        result.prepare_state(real + 1j * imaginary, wires[::-1], normalize=True)
+    elif kind.role == "gate":
+        result.unitary(kind.kraus(*values)[0], wires[::-1])
+    else:
+        result.append(Kraus(list(kind.kraus(*values))).to_instruction(), wires[::-1])
+
+
+def _pauli_rotation(result: QuantumCircuit, word: str, angle: Any, wires: list[int]) -> None:
+    if f"r{word.lower()}" in STANDARD:
+        getattr(result, f"r{word.lower()}")(angle, *wires)
+        return
+    turn = QuantumCircuit(2)
+    for qubit, letter in enumerate(word):
+        if letter != "Z":
+            (turn.h if letter == "X" else turn.sx)(qubit)
+    result.compose(turn, wires, inplace=True)
+    result.rzz(angle, *wires)
+    result.compose(turn.inverse(), wires, inplace=True)
