@@ -75,6 +75,16 @@ def key(text: str, **look: Any) -> Line2D:
     return Line2D([], [], label=text, **look)
 
 
+def reference_look(name: str) -> dict[str, Any]:
+    """The line of a value to read results against."""
+    return {
+        "color": GREY if name == "chance" else INK,
+        "linestyle": (0, (5, 2) if name == "chance" else (6, 2, 1, 2)),
+        "linewidth": 0.8,
+        "zorder": 1.5,
+    }
+
+
 def norm(low: float, high: float, log: bool) -> Normalize:
     """The scale of a colour map."""
     if low == high:

@@ -47,9 +47,8 @@ def head_start(sweep: Sweep) -> Point | None:
     )
 
 
-def _shots(sweep: Sweep) -> Point | None:
-    """Whether any device could see what was learned."""
-    training, prediction = (set(sweep.setting(name)) for name in ("shots", "prediction_shots"))
+def shots(training: set[int | None], prediction: set[int | None]) -> Point:
+    """Whether any device could see what was learned, given the shots per circuit and per prediction."""
     exact = (
         "An exact simulation can learn from a signal of 10⁻¹² that no device could see, so a result counts "
         "on hardware only at a stated number of shots."
@@ -57,7 +56,7 @@ def _shots(sweep: Sweep) -> Point | None:
     if not any(training | prediction):
         return Point(
             "These values are exact, with no shot noise.",
-            f"{exact} The setting “shots” in [train] tests one.",
+            f"{exact} The setting “shots” tests one.",
         )
 
     def amounts(values: set, unit: str) -> str:
@@ -105,7 +104,7 @@ def cautions(sweep: Sweep) -> list[Point]:
     if sweep.results.kind == "function" or sweep.cells.empty:
         return []
     points = [
-        _shots(sweep) if sweep.trained else None,
+        shots(set(sweep.setting("shots")), set(sweep.setting("prediction_shots"))) if sweep.trained else None,
         _strengths(sweep),
         _flattered(sweep) if sweep.trained else None,
     ]

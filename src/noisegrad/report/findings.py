@@ -9,8 +9,8 @@ from .sweep import Sweep
 from .words import capital, count, label, listing, number, span
 
 
-def findings(sweep: Sweep) -> list[Point]:
-    """What the study found, most general first."""
+def findings(sweep: Sweep, compare: bool) -> list[Point]:
+    """What the study found, most general first. With `compare`, also which settings score best."""
     if not sweep.score:
         return []
     points = [_outcome(sweep), _threshold(sweep)]
@@ -18,7 +18,9 @@ def findings(sweep: Sweep) -> list[Point]:
         named = [
             axis for axis in sweep.axes if not sweep.numeric(axis) and axis not in ("channel", "test_channel")
         ]
-        points += [paired.effect(sweep, axis) for axis in named[:2] if len(sweep.levels[axis]) <= 100]
+        points += [
+            paired.effect(sweep, axis) for axis in named[:2] if compare and len(sweep.levels[axis]) <= 100
+        ]
         points.append(paired.classical(sweep))
     return [point for point in points if point]
 
@@ -34,11 +36,14 @@ def _outcome(sweep: Sweep) -> Point | None:
     lead = f"{capital(what)} is {span(scores)}."
     if len(quiet) and len(noisy):
         lead = f"{capital(what)} is {span(quiet)} {without} and {span(noisy)} with it."
-    ranked = (sweep.sign * (noisy if len(noisy) else quiet)).sort_values(ascending=False, kind="stable")
+    cells = noisy.index if len(noisy) else quiet.index
+    ranked = (sweep.sign * sweep.centre(sweep.chooser)[cells]).sort_values(ascending=False, kind="stable")
     parts = []
     if len(ranked) > 1 and ranked.iloc[0] > ranked.iloc[-1]:
         words = ("Best", "Worst") if sweep.ranked else ("Highest", "Lowest")[:: sweep.sign]
-        scope = " with noise" * bool(len(quiet) and len(noisy))
+        scope = " with noise" * bool(len(quiet) and len(noisy)) + " on validation rows" * (
+            sweep.chooser != sweep.score
+        )
         parts += [f"{word}{scope}: {sweep.name(cell)}." for word, cell in zip(words, ranked.index[[0, -1]])]
     if sweep.trained and sweep.has(f"initial_{sweep.score}"):
         parts.append(f"Before training it is {span(sweep.centre(f'initial_{sweep.score}'))}.")

@@ -18,6 +18,8 @@ from .spec import Chart
 from .sweep import Point, Sweep
 from .words import capital, label, short
 
+#: The group and the own name of each row or column, and a title for them all.
+Side = tuple[list[str], list[str], str]
 _BOX = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
 
 
@@ -32,7 +34,7 @@ def draw(sweep: Sweep, chart: Chart) -> Picture | None:
         return None
     cells = [frame.cell(row, column) for row in rows for column in columns]
     values = sweep.centre(metric).reindex(cells).to_numpy().reshape(len(rows), len(columns))
-    grid = Matrix(sweep, rows, columns, height=0.3 if len(rows) < 9 else 0.22)
+    grid = Matrix(side(sweep, rows), side(sweep, columns), height=0.3 if len(rows) < 9 else 0.22)
     # Bright is good in every figure.
     falling = metric.endswith(("cost", "loss", "error")) or (metric == sweep.score and sweep.sign < 0)
     norm = canvas.norm(*value_range(metric, values, chart.log))
@@ -85,30 +87,27 @@ def _compact(value: float, log: bool) -> str:
 class Matrix:
     """One panel of `rows` × `columns` unit squares, with grouped labels and a colour bar."""
 
-    def __init__(
-        self, sweep: Sweep, rows: Sequence[Point], columns: Sequence[Point], height: float | None = None
-    ) -> None:
+    def __init__(self, rows: Side, columns: Side, height: float | None = None) -> None:
         """`height` is that of a row, in inches; without it the cells are square."""
-        (row_groups, row_names), (column_groups, names) = _labels(sweep, rows), _labels(sweep, columns)
+        (row_groups, row_names, row_title), (column_groups, names, title) = rows, columns
         inner = canvas.LETTER * max(map(len, row_names)) + 0.1
         left = 0.3 + inner + canvas.LETTER * max(map(len, row_groups)) + 0.1 * any(row_groups)
-        width = min((canvas.WIDTH - left - 0.85) / len(columns), 0.95)
+        width = min((canvas.WIDTH - left - 0.85) / len(names), 0.95)
         slanted = 0.9 * canvas.LETTER * max(map(len, names)) > width
         below = 0.45 + (0.6 * canvas.LETTER * max(map(len, names)) if slanted else 0)
-        across, down = width * len(columns), max((height or width) * len(rows), 1.1)
+        across, down = width * len(names), max((height or width) * len(row_names), 1.1)
         size = left + across + 0.85, below + down + (0.4 if any(column_groups) else 0.15)
         self.figure = Figure(size)
         self.axes = canvas.place(self.figure, left, below, across, down)
         self._bar = canvas.place(self.figure, left + across + 0.12, below, 0.1, down)
         self._font = min(7.5, width * 20)
         axes = self.axes
-        axes.set(xlim=(0, len(columns)), ylim=(len(rows), 0), frame_on=False)
+        axes.set(xlim=(0, len(names)), ylim=(len(row_names), 0), frame_on=False)
         axes.grid(False)
         axes.tick_params(length=0, pad=3)
-        axes.set_xticks(np.arange(len(columns)) + 0.5, names, **(canvas.SLANT if slanted else {}))
-        axes.set_yticks(np.arange(len(rows)) + 0.5, row_names)
-        axes.set_xlabel(capital(short(list(columns[-1])[-1])) if columns[-1] else "")
-        axes.set_ylabel(capital(short(", ".join(map(label, rows[-1])), int(down / canvas.LETTER) + 4)))
+        axes.set_xticks(np.arange(len(names)) + 0.5, names, **(canvas.SLANT if slanted else {}))
+        axes.set_yticks(np.arange(len(row_names)) + 0.5, row_names)
+        axes.set(xlabel=title, ylabel=short(row_title, int(down / canvas.LETTER) + 4))
         axes.xaxis.set_label_coords(0.5, (0.22 - below) / down)
         axes.yaxis.set_label_coords((0.2 - left) / across, 0.5)
         for name, start, end in _spans(row_groups):
@@ -118,7 +117,7 @@ class Matrix:
             name = textwrap.fill(
                 name, max(5, int((end - start) * width / canvas.LETTER)), max_lines=2, placeholder="…"
             )
-            axes.text((start + end) / 2, -0.05 * len(rows) / down, name, ha="center", va="bottom")
+            axes.text((start + end) / 2, -0.05 * len(row_names) / down, name, ha="center", va="bottom")
             axes.axvline(start, color="white", linewidth=2.5)
 
     def explain(self, colours: ScalarMappable, name: str) -> None:
@@ -143,8 +142,8 @@ class Matrix:
         )
 
 
-def _labels(sweep: Sweep, points: Sequence[Point]) -> tuple[list[str], list[str]]:
-    """The group and the own name of each row or column."""
+def side(sweep: Sweep, points: Sequence[Point]) -> Side:
+    """The labels of some rows or columns."""
     groups, names = [], []
     for point in points:
         *outer, own = [short(value, 22) for value in point.values()] or [""]
@@ -155,7 +154,7 @@ def _labels(sweep: Sweep, points: Sequence[Point]) -> tuple[list[str], list[str]
                 "no noise" * bool(outer),
                 own if sweep.numeric(list(point)[-1]) else "no noise",
             )
-    return groups, names
+    return groups, names, capital(short(", ".join(map(label, points[-1])), 60))
 
 
 def _spans(groups: list[str]) -> list[tuple[str, int, int]]:

@@ -6,7 +6,7 @@ from noisegrad.study.results import Analysis
 
 from . import canvas
 from .frame import Frame, value_range
-from .heatmap import Matrix
+from .heatmap import Matrix, side
 from .page import Block, Picture, Section, Table
 from .spec import Chart
 from .sweep import Sweep, thin
@@ -17,7 +17,7 @@ _MARGIN = 0.03  # of a tile's side, left blank around it
 
 def section(sweep: Sweep) -> Section:
     """A figure for each channel, and a table of each landscape's minima and flatness."""
-    found = {a.cell: a for a in sweep.results.analyses("landscape") if a.cell in sweep.cells.index}
+    found = sweep.landscapes
     if not found:
         return Section("Landscapes", [])
     cells = sweep.cells.loc[list(found)]
@@ -48,7 +48,7 @@ def _picture(frame: Frame, found: dict[int, Analysis]) -> Picture:
     }
     everything = np.concatenate([landscape.arrays["values"].ravel() for landscape in found.values()])
     norm = canvas.norm(*value_range("cost", everything, log=False))
-    grid = Matrix(frame.sweep, rows, columns)
+    grid = Matrix(side(frame.sweep, rows), side(frame.sweep, columns))
     for (i, j), landscape in tiles.items():
         extent = j + _MARGIN, j + 1 - _MARGIN, i + 1 - _MARGIN, i + _MARGIN
         image = grid.axes.imshow(
@@ -60,28 +60,51 @@ def _picture(frame: Frame, found: dict[int, Analysis]) -> Picture:
             aspect="auto",
             interpolation="none",
         )
+        facts = landscape.facts
+        minima = f"minima {facts['global_minima']} + {facts['local_minima']}"
         grid.write(
-            i + 0.38, j, f"lowest {landscape.arrays['values'].min() + 1e-12:.2f}", bright=True, boxed=True
+            i + 0.33,
+            j,
+            f"lowest {abs(facts['lowest']) if facts['lowest'] > -0.005 else facts['lowest']:.2f}\n{minima}",
+            bright=True,
+            boxed=True,
         )
     grid.axes.set(xlim=(0, len(columns)), ylim=(len(rows), 0))
     grid.explain(image, "Cost")
     x, y = (
-        f"{landscape.facts.get(f'{side}_label', side)} from {number(at[0])} to {number(at[-1])}"
-        for side, at in ((side, landscape.arrays[side]) for side in "xy")
+        f"{landscape.facts[f'{name}_label']}, {number(at[0])} to {number(at[-1])}"
+        for name, at in ((name, landscape.arrays[name]) for name in "xy")
     )
-    caption = f"In each tile, rightwards: {x}; upwards: {y}. Bright is a low cost, and a tile of one colour is flat."
+    caption = (
+        f"In each tile, rightwards: {x}; upwards: {y}. Bright is a low cost, and a tile of one colour is flat. "
+        "Minima are counted as global + local."
+    )
     return frame.picture("cost landscapes", caption, grid.figure)
 
 
 def _table(sweep: Sweep, axes: list[str], found: dict[int, Analysis]) -> Table:
-    facts = [name for name, x in next(iter(found.values())).facts.items() if isinstance(x, int | float)]
-    rows = [
-        [
-            *(label(sweep.point(cell)[axis]) for axis in axes),
-            *((label if isinstance(x, int) else number)(x) for x in map(found[cell].facts.get, facts)),
-        ]
-        for cell in thin(list(found), 200)
-    ]
-    caption = "These describe the two-dimensional slice that is drawn, not the space of all weights."
-    columns = [capital(label(name)) for name in [*axes, *facts]]
-    return Table("Minima and flatness of each landscape", caption, columns, rows, len(facts), len(rows) > 12)
+    rows = []
+    for cell in thin(list(found), 200):
+        facts = found[cell].facts
+        there = facts["metric_at_lowest"]
+        rows.append(
+            [
+                *(label(sweep.point(cell)[axis]) for axis in axes),
+                number(facts["lowest"]),
+                "" if there is None else number(there),
+                number(facts["highest"]),
+                label(facts["global_minima"]),
+                label(facts["local_minima"]),
+                f"{facts['flat_share']:.0%}",
+            ]
+        )
+    numbers = ["Lowest cost", f"{capital(label(facts['metric'] or 'metric'))} there", "Highest cost"]
+    numbers += ["Global minima", "Local minima", "Flat"]
+    caption = (
+        "These describe the slice that is drawn, not the space of all weights. Flat is the share of the slice "
+        "where the slope is under 0.01 per radian."
+    )
+    columns = [*(capital(label(axis)) for axis in axes), *numbers]
+    return Table(
+        "Minima and flatness of each landscape", caption, columns, rows, len(numbers), len(rows) > 12
+    )

@@ -18,7 +18,6 @@ from .sweep import Point, Sweep
 from .words import capital, label, short, together
 
 _DOTTED = {"linestyle": (0, (1, 1.6)), "linewidth": 1.1}
-_DASHED = {"linestyle": (0, (5, 2)), "linewidth": 0.9}
 
 
 @dataclass
@@ -183,7 +182,7 @@ class _Lines:
         untrained = any("initial" in line.spread for line in lines)
         looks |= {"untrained": {"color": canvas.GREY, **_DOTTED}} if untrained else {}
         for name in dict.fromkeys(name for marks in references for name in marks):
-            looks[name] = {"color": canvas.GREY if name == "chance" else canvas.INK, **_DASHED}
+            looks[name] = canvas.reference_look(name)
         rows, columns = (1 + max(getattr(panel, side) for panel in self.panels) for side in ("row", "column"))
         legend = [canvas.key(name, **look) for name, look in looks.items()]
         names = [] if self._numeric() else [self._tick(x) for x in self.xs]
@@ -200,7 +199,7 @@ class _Lines:
                 self._plot(axes, line, (number + 0.5) / len(panel.lines) - 0.5)
             for name, mark in marks.items():
                 at = mark.index if len(mark) > 1 else axes.get_xlim()
-                axes.plot(at, np.resize(mark.to_numpy(), len(at)), zorder=1.5, **looks[name])
+                axes.plot(at, np.resize(mark.to_numpy(), len(at)), **looks[name])
             if names:
                 axes.set_xticklabels(names, **(canvas.SLANT if slanted else {}))
             self._label(axes, panel, grid)

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -112,6 +112,10 @@ class Page:
         draft = path.with_suffix(".html.part")
         draft.write_text(html, encoding="utf-8", errors="replace")
         return draft.replace(path)
+
+
+def made_with(versions: Mapping[str, str]) -> str:
+    return "Made with " + ", ".join(f"{name} {version}" for name, version in versions.items()) + "."
 
 
 def _save(picture: Picture, folder: Path, formats: Sequence[str]) -> None:

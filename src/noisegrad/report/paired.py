@@ -71,7 +71,7 @@ def classical(sweep: Sweep) -> Point | None:
     if not sweep.has(rival):
         return None
     cells = sweep.noisy if len(sweep.noisy) else sweep.baselines
-    best = int((sweep.sign * sweep.centre(sweep.score)[cells]).fillna(-np.inf).idxmax())
+    best = int((sweep.sign * sweep.centre(sweep.chooser)[cells]).fillna(-np.inf).idxmax())
     ours, theirs = sweep.values(metric)[best], sweep.values(rival)[best]
     which = (
         f"the best {'noisy ' * bool(len(sweep.noisy))}cell ({sweep.name(best)})"
@@ -79,7 +79,7 @@ def classical(sweep: Sweep) -> Point | None:
         else "the QNN"
     )
     text = f"On the same rows {which} reaches {number(ours.mean())}, a difference of {estimate(ours - theirs, '95% interval ')}."
-    if metric == sweep.score and len(cells) > 1:
+    if metric == sweep.chooser and len(cells) > 1:
         text += " That cell was picked on these rows, which flatters it."
     return Point(f"The classical baseline has a mean {label(metric)} of {number(theirs.mean())}.", text)
 
@@ -89,7 +89,7 @@ def choices(sweep: Sweep) -> tuple[list[Point], list[Table]]:
 
     Each seed chooses on its own validation rows, since those are test rows to other seeds.
     """
-    chooser = sweep.score.replace("test_", "validation_")
+    chooser = sweep.chooser
     judge = chooser.replace("validation_", "test_")
     imposed = [axis for axis in sweep.axes if axis.startswith("test_")] or list(sweep.quiet)
     imposed += [axis for axis in sweep.axes if axis.endswith("shots")]

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from noisegrad import learn
 from noisegrad.study import Results
 
 from . import canvas, cautions, choose, claims, decay, heatmap, landscapes, lines, paired, tables
 from .findings import findings
-from .page import Block, Page, Picture, Section
+from .fit import write_fit_report
+from .page import Block, Page, Picture, Point, Section, made_with
 from .spec import Chart, check_report
 from .sweep import Sweep
 from .words import count, label, listing
@@ -17,9 +19,12 @@ def write_report(results: Results | str | Path, formats: Sequence[str] = ()) -> 
     """Write a study's report.html and figures/ from its store alone, and return the page's path.
 
     Args:
-        results: The study's directory, or its `Results`. The study need not be finished.
+        results: The study's directory, or its `Results`. The study need not be finished. The
+            directory of a saved model gives that model's report.
         formats: "pdf" or "png", to save each figure in those formats as well as SVG.
     """
+    if not isinstance(results, Results) and Path(results, "model.json").is_file():
+        return write_fit_report(learn.Predictor.load(results), results, formats)
     formats = check_report({"formats": formats}).formats
     sweep = Sweep(results if isinstance(results, Results) else Results(results))
     with canvas.style():
@@ -41,11 +46,11 @@ def _page(sweep: Sweep) -> Page:
     summary = f"{count(len(results.cells), 'cell')} × {count(len(results.seeds), 'seed')}."
     if sweep.axes:
         summary += f" A cell is one choice of {listing(map(label, sweep.axes), 8)}."
-    footer = "Made with " + ", ".join(f"{name} {version}" for name, version in results.versions.items()) + "."
+    footer = made_with(results.versions)
     return Page(results.title, results.summary, summary, points, sections, _alerts(sweep), footer)
 
 
-def _body(sweep: Sweep) -> tuple[list, list[Section]]:
+def _body(sweep: Sweep) -> tuple[list[Point], list[Section]]:
     agreement, published = claims.compare(sweep)
     chosen, choices = paired.choices(sweep)
     rates, decays = decay.rates(sweep)
@@ -62,7 +67,7 @@ def _body(sweep: Sweep) -> tuple[list, list[Section]]:
         Section("Shots", _draw(sweep, choose.curves(sweep, "total_shots"))),
         landscapes.section(sweep),
     ]
-    return [*findings(sweep), *rates, *chosen, *agreement, *warnings], sections
+    return [*findings(sweep, compare=not chosen), *rates, *chosen, *agreement, *warnings], sections
 
 
 def _alerts(sweep: Sweep) -> list[str]:

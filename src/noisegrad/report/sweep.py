@@ -65,10 +65,17 @@ class Sweep:
         columns = self.runs.drop(columns=["cell", "seed", *results.axes]).select_dtypes(["number", "bool"])
         self._values = columns.astype(float).dropna(axis=1, how="all")
         self.metrics = [name for name in self._values if not name.startswith("initial_")]
+        self.landscapes = {a.cell: a for a in results.analyses("landscape") if a.cell in self.cells.index}
+        if self.landscapes:
+            facts = pd.DataFrame([a.facts for a in self.landscapes.values()], list(self.landscapes))
+            facts = facts.select_dtypes("number").assign(range=facts["highest"] - facts["lowest"])
+            self._values[list("landscape_" + facts.columns)] = facts.reindex(self.runs["cell"]).to_numpy()
         # Under test noise, what counts is how the trained circuit does there.
         own = f"transfer_{results.metric}" if self.has(f"transfer_{results.metric}") else results.metric
         self.shown = [name for name in self.spec.metrics if name in self.metrics] or self._usual_metrics(own)
         self.score = own if own in self.shown else next(reversed(self.shown), "")
+        #: What settings may be chosen by: test rows never are.
+        self.chooser = twin if self.has(twin := self.score.replace("test_", "validation_")) else self.score
         self.sign = 1 if results.maximize else -1
         #: Whether the study says which way `score` is better.
         self.ranked = self.score == own
@@ -181,7 +188,7 @@ class Sweep:
             ].value_counts()
             # The weakest noise leaves the most to see; otherwise the largest case is the telling one.
             largest = self.numeric(axis) and axis not in self.quiet
-            held[axis] = max(self.levels[axis][:: -1 if largest else 1], key=lambda v: counts.get(v, 0))  # noqa: B023
+            held[axis] = max(self.levels[axis][:: -1 if largest else 1], key=lambda v: counts.get(v, 0))
         return held
 
     def learns(self) -> pd.Series:

@@ -3,25 +3,30 @@
 import math
 import numbers
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def label(value: Any) -> str:
-    """A setting's name or value, without underscores or characters that a page cannot hold."""
+    """A setting's name or value, with spaces for underscores."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         return f"{int(float(value)):,}" if abs(float(value)) < 1e15 and value % 1 == 0 else f"{value:g}"
     text = str(value)
-    if re.fullmatch(r"[a-z0-9]+(_[a-z0-9]+)+", text):
-        return text.replace("_", " ")
-    return "".join(letter if letter.isprintable() else " " for letter in text)
+    if re.fullmatch(r"[a-z0-9+]+(_[a-z0-9+]+)*", text):
+        return re.sub(r"\br2$", "R²", text.replace("_", " "))
+    return printable(text)
 
 
-def short(value: Any, width: int = 26) -> str:
+def printable(text: Any) -> str:
+    """A name from a user's data, unchanged but for characters that a page cannot hold."""
+    return "".join(letter if letter.isprintable() else " " for letter in str(text))
+
+
+def short(value: Any, width: int = 26, spell: Callable[[Any], str] = label) -> str:
     """A label that fits a figure. Both ends are kept, since similar names differ at either."""
-    text = label(value)
+    text = spell(value)
     return text if len(text) <= width else f"{text[: width // 2]}…{text[1 - width // 2 :]}"
 
 
