@@ -31,12 +31,14 @@ def run(
     """
     from noisegrad.report import check_report, write_report
     from noisegrad.study import Study
+    from noisegrad.study.progress import Bar
 
     if out is None and not dry_run:
         raise NoisegradError("Say where the results go, as in --out results.")
     plan = Study(study)
     check_report(plan.report)
     if dry_run or out is None:
+        Bar(visible=True).warm_up()
         print(plan.estimate(out, workers=workers))
         return 0
     if plan.kind == "function" and workers is None and scheduler is None:
@@ -56,15 +58,15 @@ def report(
     """Rebuild the report and runs.csv of a study, finished or not, from its store.
 
     Args:
-        directory: The --out directory of the study.
+        directory: The --out directory of a study, or of a trained model.
         format: Save the figures in this format too. May be repeated.
     """
     from noisegrad.report import write_report
     from noisegrad.study import Results
 
-    results = Results(directory)
-    results.write_csv()
-    print(f"Report: {write_report(results, formats=format or ())}")
+    if not (directory / "model.json").exists():
+        Results(directory).write_csv()
+    print(f"Report: {write_report(directory, formats=format or ())}")
 
 
 def advise(study: str, /, *, full: Flag = False) -> None:

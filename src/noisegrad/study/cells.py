@@ -56,6 +56,22 @@ class Cell:
     analyses: dict[str, Wanted] = field(default_factory=dict)
 
 
+class _Noise(NamedTuple):
+    model: NoiseModel | None
+    key: str
+    device: dict[str, Any]
+    attachments: dict[str, Any]
+
+
+def _on_device(model: Any, task: Task) -> _Noise:
+    """A device's noise counts as placed on the circuit, since another Qiskit may transpile it otherwise."""
+    placement = model.place(task.circuit)
+    calibration = placement.calibration.to_dict()
+    name = f"{placement.name}-{fingerprint(json.dumps(calibration))[:8]}"
+    device = placement.summary() | {"calibration": name}
+    return _Noise(model, fingerprint(model.apply(task.circuit)), device, {name: calibration})
+
+
 class Builder:
     """Builds cells, and each task and noise model once however many cells share it.
 
@@ -75,21 +91,24 @@ class Builder:
             return self._function_cell(point, point.settings.task)
         settings = point.settings
         task, task_key = self._task(settings)
-        noise, noise_key = self._noise(settings.noise, task, task_key)
-        test_noise, test_key = None, None
+        noise = self._noise(settings.noise, task, task_key)
+        test = _Noise(None, "", {}, {})
         if settings.test_noise is not None:
-            test_noise, test_key = self._noise(settings.test_noise, task, task_key)
-            test_noise = test_noise or NoiseModel()
+            test = self._noise(settings.test_noise, task, task_key)
+            test = test._replace(model=test.model or NoiseModel())
         group = self._once(
             lambda: fingerprint((release(), task_key, settings.train)), task_key, settings.train
         )
         analyses = {
-            name: Wanted(fingerprint((release(), task_key, noise_key, name, table.options)), table.options)
+            name: Wanted(fingerprint((release(), task_key, noise.key, name, table.options)), table.options)
             for name, table in self._analyses.items()
             if selects(table.where, point.values)
         }
-        key = fingerprint((group, noise_key, test_key))
-        return Cell(key, group, *point, noise, test_noise, task, analyses=analyses)
+        key = fingerprint((group, noise.key, test.key))
+        attachments = noise.attachments | test.attachments
+        return Cell(
+            key, group, *point, noise.model, test.model, task, None, noise.device, attachments, analyses
+        )
 
     def _once(self, build: Callable[[], T], *settings: object) -> T:
         key = json.dumps([build.__code__.co_firstlineno, settings], default=lambda x: members(x) or id(x))
@@ -111,18 +130,22 @@ class Builder:
         reading = (data.source, data.target, data.ignore, data.file_encoding)
         return self._once(lambda: tasks.load_rows(data, self._files, numeric), reading)
 
-    def _noise(self, table: NoiseTable, task: Task | None, task_key: str) -> tuple[NoiseModel | None, str]:
+    def _noise(self, table: NoiseTable, task: Task | None, task_key: str) -> _Noise:
         placement = Task.placement if task is None else task.placement
 
-        def build() -> tuple[NoiseModel | None, str]:
+        def build() -> _Noise:
             model = noises.build(table, placement, self._files)
-            return model, fingerprint(model)
+            return _Noise(model, fingerprint(model), {}, {})
 
-        model, key = self._once(build, table, placement)
-        if model is not None and task is not None:
-            shape = [(r.kind.name, r.after, r.wires, r.gate_wires) for r in model.rules]
-            self._once(lambda: bool(model.apply(task.circuit)), task_key, shape)
-        return model, key
+        noise = self._once(build, table, placement)
+        model: Any = noise.model
+        if model is None or task is None:
+            return noise
+        if hasattr(model, "place"):
+            return self._once(lambda: _on_device(model, task), noise.key, task_key)
+        shape = [(r.kind.name, r.after, r.wires, r.gate_wires) for r in model.rules]
+        self._once(lambda: bool(model.apply(task.circuit)), task_key, shape)
+        return noise
 
     def _function_cell(self, point: Point, table: FunctionTask) -> Cell:
         def load() -> tuple[Function, str]:
@@ -132,9 +155,9 @@ class Builder:
             return Function(run, table.metric, self._noisy, home, self._session), key
 
         function, group = self._once(load, table)
-        noise, noise_key = self._noise(point.settings.noise, None, "")
-        key = fingerprint((group, self._with_contents(point.settings.settings), noise_key))
-        return Cell(key, group, *point, noise, function=function)
+        noise = self._noise(point.settings.noise, None, "")
+        key = fingerprint((group, self._with_contents(point.settings.settings), noise.key))
+        return Cell(key, group, *point, noise.model, function=function)
 
     def _with_contents(self, value: Any) -> Any:
         """Free settings in a fixed order, with the digest of each file that they name."""

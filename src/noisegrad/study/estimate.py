@@ -14,9 +14,10 @@ from noisegrad.engine import warm_up
 from noisegrad.errors import NoisegradError
 from noisegrad.study.jobs import Job, perform
 
-_SAMPLED_JOBS = 8
-_SAMPLED_RUNS = 64
-_SAMPLE_SECONDS = 0.3
+_SAMPLED_JOBS = 12
+_SAMPLED_RUNS = 256
+_SAMPLED_STEPS = 4
+_SAMPLE_SECONDS = 2.0
 _BYTES_PER_RUN = 2_000
 
 
@@ -32,10 +33,10 @@ class Estimate:
     def __str__(self) -> str:
         time = "unknown, since the study's function was not called"
         if self.seconds is not None:
-            unit, size = next(
-                u for u in [("h", 3600), ("min", 60), ("s", 1)] if self.seconds > 2 * u[1] or u[1] == 1
+            unit, size = (
+                ("h", 3600) if self.seconds > 7200 else ("min", 60) if self.seconds > 120 else ("s", 1)
             )
-            time = f"about {max(1, self.seconds / size):,.0f} {unit}"
+            time = f"about {max(1, self.seconds / size):,.0f} {unit}, without the report"
         return (
             f"Runs:   {self.runs:,} ({self.to_do:,} to do)\nTime:   {time}\n"
             f"Memory: about {self.memory / 2**30:.1f} GiB"
@@ -47,7 +48,7 @@ def estimate(runs: int, jobs: list[Job], workers: int | None) -> Estimate:
     timed = sorted((job for job in jobs if job.items[0].cell.task is not None), key=_work)
     seconds, memory = 0.0, psutil.Process().memory_info().rss
     if timed:
-        warm_up(lambda: None)
+        warm_up()
     # The largest job of each stratum stands for the stratum, in proportion to its work.
     for stratum in np.array_split(np.arange(len(timed)), min(len(timed), _SAMPLED_JOBS) or 1):
         if stratum.size:
@@ -68,22 +69,29 @@ def _work(job: Job) -> int:
 
 
 def _sample(job: Job, threads: int | None) -> tuple[float, int]:
-    """The job's time, and the memory in use while a part of it ran."""
+    """The job's time, and the memory in use while the first steps of some of its runs were taken."""
     process = psutil.Process()
-    items = job.items[-1 if isinstance(job.items[0].part, str) else -_SAMPLED_RUNS :]
-    ticks: list[tuple[float, float, int]] = []
+    cell, part = job.items[0]
+    train = cell.settings.train
+    assert train is not None
+    brief = dataclasses.replace(train, steps=min(train.steps, _SAMPLED_STEPS))
+    items = job.items[-1 if isinstance(part, str) else -_SAMPLED_RUNS :]
+    first = dataclasses.replace(items[0].cell, settings=dataclasses.replace(cell.settings, train=brief))
+    sample = job.over([items[0]._replace(cell=first), *items[1:]])
+    ticks: list[tuple[float, int]] = []
 
     def tick(share: float) -> None:
-        ticks.append((share, time.monotonic(), process.memory_info().rss))
+        ticks.append((time.monotonic(), process.memory_info().rss))
 
     start = time.monotonic()
-    outcome = perform(dataclasses.replace(job.over(items), seconds=_SAMPLE_SECONDS), tick, threads)
+    outcome = perform(dataclasses.replace(sample, seconds=_SAMPLE_SECONDS), tick, threads)
+    seconds = time.monotonic() - start
     if error := outcome.error or next((record.error for record in outcome.records if record.error), None):
         raise NoisegradError(f"Some runs would fail: {error}")
-    seconds, scale = time.monotonic() - start, len(job.items) / len(items)
+    scale = len(job.items) / len(items) / (outcome.share or 1)
     if not ticks:
         return seconds * scale, process.memory_info().rss
-    # The first step includes planning, which more steps and more runs do not repeat.
-    (first, began, _), (last, ended, _) = ticks[0], ticks[-1]
-    stepping = (ended - began) / (last - first) if last > first else seconds / last
-    return began - start + stepping * scale, max(held for *_, held in ticks)
+    times, held = zip(*ticks)
+    # The median leaves out the steps that plan a circuit, which more steps do not repeat.
+    stepping = len(ticks) * float(np.median(np.diff(times))) if len(ticks) > 1 else seconds
+    return max(seconds - stepping, 0) + stepping * scale * train.steps / brief.steps, max(held)

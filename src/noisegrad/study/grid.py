@@ -17,8 +17,8 @@ from noisegrad.study.settings import QUIET, CellSettings, NoiseTable, cell_setti
 
 MAX_CELLS = 200_000
 Place = tuple[str | int, ...]
-# One value of these settings is itself a list or a table, so their axis is a list of those.
-_LISTS = {"wires", "layout", "amplitudes", "inputs", "ignore", "couplers"}
+# One value of these settings is a list, nested this deep, or a table. Their axis is a list of those.
+_LISTS = {"wires": 1, "layout": 1, "amplitudes": 1, "inputs": 1, "ignore": 1, "couplers": 2}
 _WHOLE_TABLES = {"hamiltonian", "observable"}
 _RESERVED = {"cell", "seed", "step", "baseline", "error", "gate_infidelity"}
 _PLAIN = (str, bool, int, float)
@@ -75,6 +75,10 @@ def _dotted(place: Place) -> str:
     return ".".join(str(part + 1 if isinstance(part, int) else part) for part in place)
 
 
+def _depth(value: Any) -> int:
+    return 1 + max(map(_depth, value), default=0) if isinstance(value, (list, tuple, np.ndarray)) else 0
+
+
 def _check_size(cells: int) -> None:
     if cells > MAX_CELLS:
         raise TooLargeError(f"The axes make {cells:,} cells or more; the limit is {MAX_CELLS:,}.")
@@ -97,7 +101,7 @@ class _Expander:
             return [_Choice(value, {})]
         if key == "rule":
             return [_Choice(list(rules.values()), names) for rules, names in self._product(value, place)]
-        if key in _LISTS and not any(isinstance(entry, (list, tuple, np.ndarray)) for entry in value):
+        if _depth(value) <= _LISTS.get(str(key), 0):
             return [_Choice(value, {})]
         return self._axis(value, place)
 
@@ -210,6 +214,7 @@ def expand(tables: Mapping[str, Any]) -> tuple[list[Point], dict[str, list[Any]]
         places += [("noise", key) for key in own if ("noise", key) not in places]
     columns = _columns(places)
     numeric = {p for p in places if any(type(_value_at(s, p)) in (int, float) for s, _ in cells)}
+    numeric |= {p for p in places if p[-1] == "strength"}
 
     def value(settings: CellSettings, labels: dict[Place, str], place: Place) -> Any:
         if place[0] in ("noise", "test_noise") and getattr(settings, str(place[0])) is QUIET:

@@ -161,7 +161,7 @@ def _train(job: Job, tick: Callable[[float], None] | None, threads: int | None) 
         training = train_runs(
             first.task, runs, first.settings.train, resume=resume, on_step=on_step, threads=threads
         )
-        baseline = getattr(first.task, "baseline", lambda seed: {})
+        baseline: Any = getattr(first.task, "baseline", lambda seed: {})
         classical = {seed: baseline(seed) for seed in {run.seed for run in runs}}
     return [_trained(training, row, classical[run.seed]) for row, run in enumerate(runs)]
 

@@ -17,7 +17,9 @@ def build(table: NoiseTable, placement: Sequence[str], files: Files) -> NoiseMod
     if table.quiet:
         return None
     model = NoiseModel()
-    if table.model is not None:
+    if table.on_device:
+        model = _device(table, files)
+    elif table.model is not None:
         given = resolved(table.model, files)
         if not isinstance(given, NoiseModel):
             raise NoisegradError(f'The noise model is {given!r}; give a NoiseModel, or "file.py:function".')
@@ -32,6 +34,20 @@ def build(table: NoiseTable, placement: Sequence[str], files: Files) -> NoiseMod
             after = rule.after.split("+") if rule.after else usual
             model.add(kind, _arguments(kind, rule), after=after, wires=rule.wires)
     return model
+
+
+def _device(table: NoiseTable, files: Files) -> NoiseModel:
+    source = table.device if table.device is not None else table.backend
+    if isinstance(source, str) and source.lower().endswith(".json"):
+        source = files.path(source)
+    return NoiseModel.from_backend(
+        resolved(source, files),
+        transpile=True,
+        scale=table.scale,
+        readout=table.readout,
+        idle=table.idle,
+        layout=table.layout,
+    )
 
 
 def _arguments(kind: Kind, rule: RuleTable) -> list[float]:

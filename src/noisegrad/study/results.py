@@ -69,7 +69,7 @@ class Results:
             A function that names no metric has None.
     """
 
-    def __init__(self, directory: str | Path) -> None:
+    def __init__(self, directory: str | os.PathLike) -> None:
         self.directory = Path(directory)
         self._store = Store(directory)
         study = {key: json.loads(value) for key, value in self._store.read("SELECT key, value FROM study")}
@@ -136,7 +136,7 @@ class Results:
         }
         metrics = pd.DataFrame([json.loads(text) | measured.get(cell, {}) for cell, _, text in rows])
         labels = self._labelled([row[0] for row in rows]).assign(seed=np.array([row[1] for row in rows], int))
-        return labels.join(metrics, rsuffix="_result")
+        return _beside(labels, metrics)
 
     @cached_property
     def failures(self) -> pd.DataFrame:
@@ -186,7 +186,7 @@ class Results:
         steps = (
             pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=["cell", "seed", "step"])
         )
-        return self._labelled(steps.pop("cell")).join(steps, rsuffix="_result")
+        return _beside(self._labelled(steps.pop("cell")), steps)
 
     def weights(self, cell: int | None = None, /, **axes: Any) -> np.ndarray:
         """One cell's trained circuit weights, shaped (finished seeds, *weight shape)."""
@@ -227,11 +227,9 @@ class Results:
     def write_csv(self) -> Path:
         """Write `runs` to runs.csv in the study's directory, whole or not at all."""
         # Every row names its channel and strength, even where they are no axes.
-        points = pd.DataFrame(self._points, index=self._axis_table.index).take(self.runs["cell"])
+        points = pd.DataFrame(self._points, index=self._axis_table.index).take(self.runs["cell"].to_numpy())
         results = self.runs.drop(columns=["cell", *self.axes])
-        table = (
-            points.reset_index(drop=True).join(results, rsuffix="_result").rename(columns=spreadsheet_text)
-        )
+        table = _beside(points.reset_index(drop=True), results).rename(columns=spreadsheet_text)
         for name in table.select_dtypes(exclude=["number", "bool"]):
             table[name] = table[name].map(spreadsheet_text)
         path = self.directory / "runs.csv"
@@ -274,6 +272,11 @@ class Results:
                 f"{', '.join(self.axes)}."
             )
         return cells[0]
+
+
+def _beside(labels: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
+    """A user's function may give a result the name of an axis."""
+    return labels.join(results.rename(columns={name: f"{name}_result" for name in labels}))
 
 
 def _padded(rows: Any, length: int) -> np.ndarray:

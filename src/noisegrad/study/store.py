@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -63,7 +64,7 @@ class Store:
     clusters, and holds no connection between calls, so a report can read while a study runs.
     """
 
-    def __init__(self, directory: str | Path, create: bool = False) -> None:
+    def __init__(self, directory: str | os.PathLike, create: bool = False) -> None:
         self.path = Path(directory).absolute() / FILE
         if not create and not self.path.is_file():
             raise NoisegradError(

@@ -12,6 +12,7 @@ from typing import Any
 from noisegrad import learn
 from noisegrad.circuit import ANSATZE, ENCODINGS, Circuit, Observable, Pauli
 from noisegrad.circuit.ansatz import reuploading
+from noisegrad.circuit.observables import Term
 from noisegrad.errors import NoisegradError, unknown
 from noisegrad.learn.data import as_dataset
 from noisegrad.study.settings import (
@@ -104,7 +105,7 @@ def _amplitude(value: Any) -> complex:
 
 def _pauli_sum(terms: Mapping[str, Any]) -> Observable:
     """The sum of a table such as {"Z0 Z1" = 1.0, "XI" = 0.5}."""
-    parts = []
+    parts: list[Term] = []
     for text, coefficient in terms.items():
         word = re.sub(r"[\s*@]", "", str(text)).upper()
         if not isinstance(coefficient, Real) or not re.fullmatch(r"([IXYZ]\d+)+|[IXYZ]+", word):

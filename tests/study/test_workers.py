@@ -1,0 +1,69 @@
+"""Worker processes and a Dask cluster on loopback give the numbers of one process, deaths and all."""
+
+import os
+import signal
+
+import pandas as pd
+import psutil
+import pytest
+from distributed import LocalCluster
+
+import noisegrad as ng
+from noisegrad.study import jobs, ledger
+
+
+@pytest.fixture(scope="module")
+def study():
+    noise = {"channel": ["phase_flip", "amplitude_damping"], "strength": [0.1, 0.5]}
+    tables = {"circuit": {"qubits": [2, 3]}, "train": {"steps": 4, "seeds": 3, "shots": ["none", 100]}}
+    return ng.Study(noise=noise, landscape={"where": {"qubits": 2}, "points": 3}, **tables)
+
+
+@pytest.fixture(scope="module")
+def expected(study, tmp_path_factory):
+    return study.run(tmp_path_factory.mktemp("alone"), progress=False).curves()
+
+
+def kill_a_worker_midway(monkeypatch, pids):
+    """Checkpoint at every step, and kill one of this test's own workers after the fifth save."""
+    monkeypatch.setattr(jobs, "CHECKPOINT_SECONDS", 0)
+    save, saves, killed = ledger.Ledger.save, [], []
+
+    def saving(*arguments):
+        save(*arguments)
+        saves.append(None)
+        if len(saves) == 5:
+            killed.append(pids()[0])
+            os.kill(killed[0], signal.SIGKILL)
+
+    monkeypatch.setattr(ledger.Ledger, "save", saving)
+    return killed
+
+
+def test_workers_survive_a_death(study, expected, tmp_path, monkeypatch):
+    earlier = set(psutil.Process().children())
+
+    def workers():
+        children = set(psutil.Process().children()) - earlier
+        return [child.pid for child in children if "LokyProcess" in " ".join(child.cmdline())]
+
+    killed = kill_a_worker_midway(monkeypatch, workers)
+    results = study.run(tmp_path, workers=2, progress=False)
+    assert killed and results.complete and not workers()
+    pd.testing.assert_frame_equal(results.curves(), expected, check_exact=True)
+
+
+def test_a_dask_cluster_survives_a_death(study, expected, tmp_path, monkeypatch):
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_port": 0}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster:
+        killed = kill_a_worker_midway(monkeypatch, lambda: [nanny.pid for nanny in cluster.workers.values()])
+        results = study.run(tmp_path, scheduler=cluster.scheduler_address, progress=False)
+    assert killed and results.complete
+    pd.testing.assert_frame_equal(results.curves(), expected, check_exact=True)
+
+
+@pytest.mark.parametrize("options", [{"workers": 0}, {"workers": 10**6}, {"workers": 2, "scheduler": "x"}])
+def test_bad_pools_are_refused_before_anything_is_written(study, tmp_path, options):
+    with pytest.raises(ng.NoisegradError, match="workers"):
+        study.run(tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
