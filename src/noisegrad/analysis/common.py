@@ -12,6 +12,8 @@ from noisegrad.circuit.symbols import sources
 from noisegrad.engine import Model
 from noisegrad.errors import NoisegradError
 
+_SECONDS_PER_NUMBER = 2e-7
+
 
 def primitives(operations: Iterable[Operation]) -> Iterator[Operation]:
     """The operations, with composite ones such as Rot replaced by their parts."""
@@ -45,8 +47,19 @@ def sibling(model: Model, circuit: Circuit, outputs: Any) -> Model:
     return Model(circuit, outputs, **model._settings)
 
 
+def affordable_draws(model: Model, least: int, most: int) -> int:
+    """About a second's worth by the planner's estimate, so that results do not depend on the machine."""
+    seconds = model.plan.seconds + _SECONDS_PER_NUMBER * (model.circuit.num_weights + len(model.sites))
+    return int(np.clip(1 / seconds, least, most))
+
+
+def random_weights(model: Model, draws: int, rng: np.random.Generator) -> np.ndarray:
+    """Sets of weights that are uniform on (−π, π), along a first axis."""
+    return rng.uniform(-np.pi, np.pi, (draws, *model.weight_shape))
+
+
 def random_gradients(model: Model, draws: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Uniform random weights, shaped (draws, *weights), and the flat gradient of a scalar model at each."""
-    weights = rng.uniform(-np.pi, np.pi, (draws, *model.weight_shape))
+    """Random weights, and the flat gradient of a scalar model at each."""
+    weights = random_weights(model, draws, rng)
     values, pull = model.lockstep_vjp(weights)
     return weights, pull(np.ones(values.shape))[0].reshape(draws, -1)

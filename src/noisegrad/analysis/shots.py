@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from noisegrad.analysis.common import check_scalar, sibling
-from noisegrad.circuit import Probabilities, Z
+from noisegrad.circuit import Probabilities, Z, checks
 from noisegrad.engine import Model
 from noisegrad.engine.arguments import real_array
 from noisegrad.learn.grouping import Group, group_outputs
 
 _TABLE_WIRES = 8
 _SHOTS = 4096
+MAX_BASES = 256
 
 
 def measurement_variance(model: Model, weights: Any, *, seed: Any = 0) -> Any:
@@ -24,6 +25,7 @@ def measurement_variance(model: Model, weights: Any, *, seed: Any = 0) -> Any:
     and any sum on up to 8 wires. A wider sum is estimated from 4,096 shots in all, and 32 or more for a set.
     """
     groups = group_outputs([check_scalar(model, "measurement_variance takes")])[1]
+    checks.count("The number of bases that the observable needs", len(groups), 0, MAX_BASES)
     weights = real_array(weights, "weights")
     several = weights.ndim > len(model.weight_shape)
     sets, rng = weights if several else weights[None], np.random.default_rng(seed)

@@ -9,7 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
-from noisegrad.analysis.common import check_scalar, random_gradients, sibling
+from noisegrad.analysis.common import (
+    affordable_draws,
+    check_scalar,
+    random_gradients,
+    random_weights,
+    sibling,
+)
 from noisegrad.analysis.doubling import Averages, NotExact
 from noisegrad.analysis.estimates import LEAST_EFFECTIVE_DRAWS, estimate
 from noisegrad.analysis.shots import measurement_variance
@@ -23,7 +29,6 @@ from noisegrad.learn.settings import check_choice
 METHODS = ("auto", "exact", "sampled")
 MAX_DRAWN_NUMBERS = 50_000_000
 _EXACT_SECONDS = 5.0  # by the planner's estimate, so that the choice does not depend on the machine
-_SAMPLING_SECONDS = 1.0
 _SAFE_WIDTH = 200  # wires in a term, below which a gradient of exactly 0 is not an underflow
 
 
@@ -35,7 +40,7 @@ class GradientVariance:
 
     Attributes:
         variance: The variance of each entry of the gradient, shaped like the weights.
-        log_variance: Its natural logarithm. For an exact one-term cost this holds where `variance` underflows.
+        log_variance: Its natural logarithm. For an exact one-term cost it never underflows.
         interval: The ends of a 95% interval for each entry, along a first axis. They are equal when exact.
         gradient_variance, log10_gradient_variance, low, high: The mean of `variance`, and its interval.
         measurement_variance: The mean variance of the cost's estimate from one shot in each basis.
@@ -142,7 +147,7 @@ def _exact_shot_noise(model: Model, averages: Averages, log_square: float) -> fl
 
 
 def _sampled_shot_noise(model: Model, rng: np.random.Generator, draws: int = 64) -> float:
-    weights = rng.uniform(-np.pi, np.pi, (draws, *model.weight_shape))
+    weights = random_weights(model, draws, rng)
     try:
         return float(np.log(estimate(measurement_variance(model, weights, seed=rng)).value))
     except TooLargeError:
@@ -156,7 +161,7 @@ def _may_underflow(terms: list[Term]) -> bool:
 def _sampled(
     model: Model, terms: list[Term], draws: int | None, reason: str, rng: np.random.Generator
 ) -> GradientVariance:
-    draws = draws or int(np.clip(_SAMPLING_SECONDS / max(model.plan.seconds, 1e-9), 512, 8192))
+    draws = draws or affordable_draws(model, 512, 8192)
     draws = max(2, min(draws, MAX_DRAWN_NUMBERS // model.circuit.num_weights))
     gradients = random_gradients(model, draws, rng)[1]
     sizes = abs(gradients).max(axis=0)
@@ -169,8 +174,8 @@ def _sampled(
     note = f"Sampled from {draws:,} draws, {reason}."
     if unknown := int(np.isnan(found[0, :-1]).sum()):
         note += (
-            f" For {unknown:,} of {len(sizes):,} weights, fewer than {LEAST_EFFECTIVE_DRAWS} draws carry the sum, "
-            "which is too few for a number. Raise draws; on a wide barren plateau even that fails."
+            f" For {unknown:,} of {len(sizes):,} weights, fewer than {LEAST_EFFECTIVE_DRAWS} draws "
+            "carry the sum, which is too few for a number. Raise draws, unless this is a wide plateau."
         )
     each = found[:, :-1].reshape(3, *model.weight_shape)
     lone = len(terms) == 1  # its shot noise is as skewed as its gradient, and needs no sampled bits

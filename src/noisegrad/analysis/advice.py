@@ -1,0 +1,202 @@
+"""Say, before any training, what to measure and which noise costs the most."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections import Counter
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from noisegrad.analysis import candidates
+from noisegrad.analysis.candidates import Budget, Candidate
+from noisegrad.analysis.common import sibling
+from noisegrad.analysis.faithfulness import Verdict
+from noisegrad.analysis.noise_costs import NoiseCost, noise_costs
+from noisegrad.circuit import NoiseModel, Observable, Z, checks
+from noisegrad.engine import Model
+from noisegrad.engine.arguments import check_settings
+from noisegrad.errors import NoisegradError, TooLargeError
+from noisegrad.learn import GroundState, Settings, StatePreparation, Task
+from noisegrad.learn.supervised import Supervised
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_PROBES = 256
+_YES_NO = {True: "yes", False: "no", None: "unknown"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Advice:
+    """Print it for the advice in words.
+
+    Attributes:
+        best: The name of the observable to use.
+        headline: That choice and its reason, in one line.
+        candidates: Every observable considered, the best first.
+        noise_costs: The channels that take signal away, the costliest first.
+        remarks: The reasons, and what to beware of.
+    """
+
+    best: str
+    headline: str
+    candidates: list[Candidate]
+    noise_costs: list[NoiseCost]
+    remarks: list[str]
+
+    def __getitem__(self, name: str) -> Candidate:
+        return {candidate.name: candidate for candidate in self.candidates}[name]
+
+    def frame(self) -> pd.DataFrame:
+        """The ranking, with a row for each candidate."""
+        import pandas as pd
+
+        return pd.DataFrame(self.candidates).set_index("name")
+
+    def __repr__(self) -> str:
+        rows = [("observable", "faithful", "trainable", "signal", "shots needed")] + [
+            (c.name, _YES_NO[c.faithful], _YES_NO[c.trainable], _number(c.signal), _count(c.shots))
+            for c in self.candidates
+        ]
+        width = max(len(row[0]) for row in rows)
+        table = "\n".join(f"  {a:<{width}}  {b:<8}  {c:<9}  {d:>8}  {e:>12}" for a, b, c, d, e in rows)
+        headline, *remarks = (
+            textwrap.fill(text, 100, break_on_hyphens=False) for text in (self.headline, *self.remarks)
+        )
+        return "\n\n".join([headline, table, *remarks, *_noise_in_words(self.noise_costs)])
+
+
+def advise(
+    task: Task,
+    noise: NoiseModel | None = None,
+    *,
+    observables: Any = None,
+    shots: int | None = None,
+    steps: int = 50,
+    seed: int = 0,
+    threads: int | None = None,
+) -> Advice:
+    """Rank what a task could measure, from its signal at random weights and whether a low cost solves it.
+
+    Args:
+        observables: More costs to rank for a `StatePreparation`: names such as "5-local" and Observables,
+            in a list or in a dict by name. The task's own is always ranked.
+        shots, steps: The training budget. With no shots, training is on exact values.
+        seed: Picks the random weights, and a random target or split.
+    """
+    if not isinstance(task, StatePreparation | GroundState | Supervised):
+        raise NoisegradError(f"advise needs a task, such as StatePreparation, not a {type(task).__name__}.")
+    if observables is not None and not isinstance(task, StatePreparation):
+        raise NoisegradError(f"{type(task).__name__} has no choice of cost, so leave observables out.")
+    check_settings(task.circuit, noise, None, threads)
+    settings = Settings(shots=shots, steps=checks.count("steps", steps))
+    budget, inputs = Budget(settings.shots, settings.steps), None
+    rng = np.random.default_rng(checks.count("seed", seed, 0, 2**63))
+    if isinstance(task, Supervised):
+        base = Model(task.measured(noise), Z(0), threads=threads)
+        ranked = sorted(candidates.for_data(task, base, budget, seed), key=_simplest_that_works)
+        headline, remarks = _explain_data(ranked)
+        probes, inputs = [Z(wire) for wire in task.read_wires], candidates.data_sample(task, seed)[0][:8]
+    else:
+        base = task.model(noise, seed, threads=threads)
+        if isinstance(task, StatePreparation):
+            ranked = sorted(candidates.for_state(task, base, observables, budget, seed), key=_merit)
+            probes = [task.in_frame(Z(wire)) for wire in range(task.circuit.num_wires)]
+        else:
+            verdict = Verdict(True, 0.0, "the energy is the task's own metric")
+            ranked = [candidates.of_cost("energy", task.formula, base, verdict, budget, seed)]
+            terms = task.cost.terms
+            probes = [Observable(terms[i::_MOST_PROBES]) for i in range(min(len(terms), _MOST_PROBES))]
+        if math.isnan(ranked[0].signal):
+            raise TooLargeError(f"No advice on {ranked[0].name}: {ranked[0].reason}.")
+        headline, remarks = _explain_costs(ranked, budget)
+    probe = sibling(base, base.circuit, probes or [Z(0)])
+    return Advice(ranked[0].name, headline, ranked, noise_costs(probe, rng, inputs), remarks)
+
+
+def _merit(candidate: Candidate) -> tuple:
+    """Faithful costs first. Of those with signal enough, the tightest has the fewest false minima."""
+    tightness = round(candidate.gap, 9) if candidate.trainable else 0.0
+    per_shot = np.nan_to_num(candidate.shots, nan=np.inf, posinf=np.inf)
+    faith = [True, None, False].index(candidate.faithful)
+    return faith, not candidate.trainable, math.isnan(candidate.signal), -tightness, per_shot
+
+
+def _simplest_that_works(candidate: Candidate) -> tuple:
+    return candidate.name != "z" or candidate.shots > 100, candidate.shots
+
+
+def _number(value: float) -> str:
+    return "unknown" if math.isnan(value) else f"{value:.2g}"
+
+
+def _count(shots: float) -> str:
+    if math.isinf(shots):
+        return "unlimited"
+    return f"{float(f'{shots:.2g}'):,.0f}" if shots < 1e7 else _number(shots)
+
+
+def _explain_costs(ranked: list[Candidate], budget: Budget) -> tuple[str, list[str]]:
+    best = ranked[0]
+    means = f"with {budget.shots:,} shots and {budget.steps:,} steps" if budget.shots else "on exact values"
+    if best.trainable:
+        headline = f"Use {best.name}: a low cost solves the task, and it has signal enough {means}."
+    else:
+        remedy = "Use" if budget.shots is None else "Take more shots, or use"
+        headline = f"No faithful cost has signal enough {means}; {best.name} comes closest. "
+        headline += f"{remedy} fewer layers or less noise."
+    remarks = [
+        f"{best.name} is {best.formula}. It is faithful: {best.reason}. At random weights its gradient is "
+        f"typically {_number(best.signal)}, which takes {_count(best.shots)} shots per evaluation to "
+        "tell from shot noise in a single step."
+    ]
+    faithful = [c for c in ranked if c.faithful and not math.isnan(c.shots)]
+    cheapest = min(faithful, key=lambda c: c.shots, default=best)
+    if best.shots > 3 * cheapest.shots:
+        remarks.append(
+            f"{cheapest.name} has the most signal per shot of the faithful costs, and needs "
+            f"{_count(cheapest.shots)} shots, so consider it where shots are scarce. "
+            f"It is a looser guide to the task: {cheapest.reason}."
+        )
+    alike: dict[str, list[str]] = {}
+    for c in ranked[1:]:
+        if math.isnan(c.signal):
+            alike.setdefault(f"not judged: {c.reason}", []).append(c.name)
+        elif not c.faithful:
+            faith = "unfaithful" if c.faithful is False else "not known to be faithful"
+            alike.setdefault(f"{'trainable but ' * c.trainable}{faith}: {c.reason}", []).append(c.name)
+        elif not c.trainable:
+            alike.setdefault(f"faithful, but too flat to train {means}", []).append(c.name)
+    return headline, remarks + [
+        f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} {words}." for words, names in alike.items()
+    ]
+
+
+def _explain_data(ranked: list[Candidate]) -> tuple[str, list[str]]:
+    best, other = ranked
+    if math.isinf(best.shots):
+        return "No measurement helps: nothing of the labels reaches the outcomes. Reduce the noise.", []
+    needs = f"the labels show in {_count(best.shots)} shots, against {_count(other.shots)} for {other.name}"
+    headline = f"{'Use' if best.trainable else 'The signal is faint; try'} {best.name}: untrained, {needs}."
+    return headline, [
+        f'measurement="{best.name}" reads {best.formula}. The figures are for random weights, and training '
+        "usually lowers the shots. Plain z comes first where 100 shots suffice, since it has less to fit."
+    ]
+
+
+def _noise_in_words(costs: list[NoiseCost]) -> list[str]:
+    if not costs:
+        return []
+    totals: Counter[str] = Counter()
+    for cost in costs:
+        totals.update({cost.channel: cost.share})
+    lines = [f"The costliest noise, by share of the signal lost at random weights ({len(costs):,} places):"]
+    lines += [f"  {c.share:6.1%} ± {c.error:.1%}  {c}" for c in costs[:5] if c.share > costs[0].share / 100]
+    if len(totals) > 1:
+        lines.append(
+            "By channel: " + ", ".join(f"{name} {share:.0%}" for name, share in totals.most_common())
+        )
+    return ["\n".join(lines)]
