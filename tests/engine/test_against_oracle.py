@@ -55,10 +55,10 @@ def test_random_circuits_large_enough_for_passes(monkeypatch, seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_every_strategy_gives_the_same_numbers(monkeypatch, strategy, dense, seed):
     def forced(self, products):
-        return getattr(self, strategy)(products, *([1] if strategy == "_apart" else []))
+        return getattr(self, strategy)(products)
 
     monkeypatch.setattr(readout.Reader, "_products", forced)
-    monkeypatch.setattr(routes, "PRODUCT", 0.0 if dense else 1.0)
+    monkeypatch.setattr(routes, "PRODUCT", 1e-13 if dense else 1.0)
     monkeypatch.setattr(routes, "START", 1e-12)
     rng = np.random.default_rng(seed)
     circuit = oracle.random_circuit(rng, 5, 8, 2, seed % 2)

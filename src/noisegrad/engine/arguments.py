@@ -65,7 +65,9 @@ def check_outputs(given: Any, circuit: Circuit) -> tuple[list[Output], int]:
                 raise NoisegradError(f"The measured wires {list(wires)} repeat; name each once.")
         elif isinstance(output, Observable | Log | Value):
             width += 1
-            if not isinstance(output, Value):
+            if isinstance(output, Value):
+                circuit.check_symbols("Value", [output.expression])
+            else:
                 terms = (output.observable if isinstance(output, Log) else output).terms
                 wires = [wire for term in terms for factor in term.factors for wire in factor.wires]
         else:

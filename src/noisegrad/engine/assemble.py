@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from noisegrad.engine.tensors import ONE, Dense, Symbolic, offsets
 
 _CHUNK = 8192  # numbers that make a share of a pass worth handing to another thread
 _MOST_CHUNKS = 32
+_STAGGER = 40  # between a pass's tiles, so that they do not compete for the same cache sets
 
 
 @kernel
@@ -38,6 +40,8 @@ def _live_nodes(tape: Tape, roots: np.ndarray) -> np.ndarray:
             if pr.FUNCTIONS[event.detail] == "sin":
                 live[results] = live[results + 1] = live[results] | live[results + 1]
             live[event.rows[live[results], 1]] = True
+        elif event.op == pr.PROJECT:
+            live[event.rows[:, 0]] = live[event.detail[0]] = live[event.detail[1]] = True
         elif live[event.rows[:, 0]].any():
             _mark_blocks(event, seen, live)
     return live
@@ -96,8 +100,10 @@ class _Writer:
 class _Stage:
     """Writes one stage's three lists of instructions, given its events and the new number of each node."""
 
-    def __init__(self, out: _Writer, tape: Tape, events: list[Event], number: np.ndarray) -> None:
-        self.out, self.number = out, number
+    def __init__(
+        self, out: _Writer, tape: Tape, events: list[Event], number: np.ndarray, shared: np.ndarray
+    ) -> None:
+        self.out, self.number, self.shared = out, number, shared
         self.buffers = lay_out([tensor for event in events for tensor in event.tensors])
         self._made: dict[Buffer, tuple[int, int]] = {}
         self._fresh: list[Buffer] = []
@@ -114,6 +120,9 @@ class _Stage:
             return out.rows(terms[:, 0], a, tape.factors[rows], b)
         if event.op == pr.FUNCTION:
             return *out.rows(number[rows[:, 0]], number[rows[:, 1]]), event.detail
+        if event.op == pr.PROJECT:
+            matrix, vector = event.detail
+            return *out.rows(0, number[vector]), number[rows[0, 0]], len(rows), self.shared[matrix[0]]
         first = self.buffers[event.tensors[0]]
         if event.op == pr.LIFT:
             return out.rows(first.locate(event.tensors[0].legs, rows[:, 1]), number[rows[:, 0]])
@@ -135,13 +144,13 @@ class _Stage:
         else:
             tiles, rows, lanes = buffer.tables
             first = len(out.matrices)
-            for copies, count, *both in buffer.matrices:
+            for copies, *both in buffer.matrices:
                 ahead, back = (out.rows(g.offsets, self.number[g.nodes], g.factors) for g in both)
-                out.matrices.append((len(copies), out.table(copies), count * LANES, ahead[0], *back))
+                out.matrices.append((len(copies), out.table(copies), ahead[0], *back))
             chunks = max(1, min(len(tiles), _MOST_CHUNKS, len(tiles) * buffer.tile_rows * LANES // _CHUNK))
-            shape = len(tiles), len(rows), len(lanes), np.array_equal(lanes, np.arange(LANES))
-            sizes = buffer.tile_rows * LANES, buffer.size // len(tiles), chunks
-            span = out.matrices[first][4], out.matrices[-1][5]
+            shape = len(tiles), len(rows), np.array_equal(lanes, np.arange(LANES))
+            sizes = buffer.tile_rows * LANES + _STAGGER, buffer.size // len(tiles), chunks
+            span = out.matrices[first][3], out.matrices[-1][4]
             out.passes.append((*shape, out.table(*buffer.tables), first, len(out.matrices), *sizes, *span))
             made = len(out.passes) - 1, 0
         self._made[buffer] = made
@@ -209,7 +218,7 @@ class _Stage:
             self.out.emit(pr.PLACE + BACK, *self._describe(buffer), seed)
         else:
             (source,) = arena.need(parent)
-            if np.prod([len(table) for table in buffer.tables]) < parent.size:  # padding is never written
+            if math.prod(parent.legs.values()) < parent.size:  # padding is never written
                 self._cleared_adjoint(arena, parent)
             target, new = arena.adjoint(parent)
             self.out.emit(pr.PASS + BACK, *self._describe(buffer), source, seed, target, not new)
@@ -227,10 +236,10 @@ def _select(tape: Tape, own: np.ndarray) -> tuple[list[Event], np.ndarray]:
             read[tape.terms[rows, 1:]] = True
         else:
             rows = event.rows[own[event.rows[:, 0]]]
-            if event.op == pr.FUNCTION:
-                read[rows[:, 1]] = True
         if not len(rows):
             continue
+        if event.op in (pr.FUNCTION, pr.PROJECT):
+            read[rows[:, 1] if event.op == pr.FUNCTION else event.detail[1]] = True
         _mark_blocks(event, seen, read)
         if event.op == pr.TERMS and events and events[-1].op == pr.TERMS:
             rows = np.concatenate([events.pop().rows, rows])
@@ -262,7 +271,7 @@ def assemble(tape: Tape, outputs: list[Symbolic], checks: list[Check], room: int
         imports = out.rows(0, shared[imported])
         mine = np.repeat(np.flatnonzero(varying[checked] == level), 2)
         tests = out.rows(mine, number[checked[mine]], limits[mine[::2]].ravel())
-        bounds = _Stage(out, tape, events, number).write(room, tests)
+        bounds = _Stage(out, tape, events, number, shared).write(room, tests)
         room -= bounds[-1]
         stages.append(
             (ONES + len(order), ONES + len(order) - np.count_nonzero(own & computed), *imports, *bounds)

@@ -50,7 +50,17 @@ class Contractor:
         tensors, counts = self._merge(network, route, logs)
         run: Tensor = UNIT
         count = 0
-        for step, i in enumerate(route.order):
+        steps = list(enumerate(route.order))[::-1]
+        while steps:
+            step, i = steps.pop()
+            if step == route.dense and isinstance(run, Dense) and _closes(run, tensors[i]):
+                # The samples meet a tensor that they share: first as one long vector, then piece by piece.
+                vector = tensors[i]
+                while steps and vector.size**2 < run.size and _closes(run, other := tensors[steps[-1][1]]):
+                    vector = self.tape.contract(vector, other)
+                    steps.pop()
+                run = self.tape.project(run, vector)
+                continue
             run = self.absorb(run, tensors[i], step < route.dense)
             count += counts[i]
             if logs is not None and count >= _RESCALE_EVERY:
@@ -62,7 +72,7 @@ class Contractor:
     ) -> tuple[list[Symbolic], list[int]]:
         tensors = [part.tensor for part in (network.split if route.split else network.whole)]
         counts = [1] * len(tensors)
-        for i, j in route.merges:
+        for i, j in route.clusters.merges:
             tensor, count = self.absorb(tensors[i], tensors[j], False), counts[i] + counts[j]
             if logs is not None and count >= _RESCALE_EVERY:
                 tensor, count = self.absorb(tensor, self._rescaler(tensor, logs), False), 1
@@ -74,6 +84,10 @@ class Contractor:
         factor = self.tape.function("rescale", self.tape.dot(tensor, tensor))
         logs.append((-1.0, self.tape.function("log", factor)[1]))
         return self.tape.vector({}, [factor])
+
+
+def _closes(run: Dense, block: Symbolic) -> bool:
+    return block.legs.keys() <= run.legs.keys() and bool(block.scales.any())
 
 
 def positions(network: Network, route: Route, wires: Sequence[int]) -> dict[int, int]:

@@ -85,13 +85,14 @@ class Executor:
         assert plan.program is not None
         self.plan, self.program = plan, plan.program
         self.threads = threads or numba.config.NUMBA_NUM_THREADS
-        stages = self.program.stages
-        self._lanes = [WIDTH if not s["arena"] and s["nodes"] < _MOST_LANE_NODES else 1 for s in stages]
+        stages, most = self.program.stages, min(_MOST_LANE_NODES, (plan.budget - plan.memory) / (32 * WIDTH))
+        self._lanes = [WIDTH if not s["arena"] and s["nodes"] < most else 1 for s in stages]
         chunks = int(self.program.passes["chunks"].max(initial=1))
         self._helpers = min(self.threads, chunks) - 1 if plan.flops > 4 * _WORTH_A_THREAD else 0
-        # The tape does a flop about ten times more slowly than a pass does, unless its lanes are full.
         self._work = plan.shared_flops, plan.sample_flops
-        self._copies = min(self.threads, int(plan.budget // plan.memory))
+        self._copies = min(
+            self.threads, int(plan.budget // (plan.memory + 16 * stages["nodes"] @ self._lanes))
+        )
         self._pools: dict[tuple[int, int], list[_Workspace]] = {}
         self._evaluate = _entry()
 

@@ -4,11 +4,13 @@ The vector type is plain LLVM, which splits it to fit whatever registers the pro
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic, models, register_model
 
 from noisegrad.engine.program import WIDTH
@@ -20,12 +22,20 @@ _INT = ir.IntType(32)
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 
 
+class _Cache(FunctionCache):
+    """Numba's disk cache, less the set-up of its compiler: that takes 0.4 s, and loading does not need it."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that Python calls, cached on disk."""
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # no cache folder is writable
-        return numba.njit(**_OPTIONS)(function)
+    """Compile a function that Python calls, cached on disk if some cache folder is writable."""
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):
+        compiled._cache = _Cache(function)
+    return compiled
 
 
 def inner(function: Callable[..., Any]) -> Any:
@@ -88,6 +98,25 @@ def load(_: Any, array: Any, index: Any, like: Any) -> Any:
 
 
 @intrinsic
+def pick(_: Any, array: Any, base: Any, table: Any, start: Any) -> Any:
+    """The vector of `array[base + table[start + lane]]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = _VECTOR(ir.Undefined)
+        for lane in range(WIDTH):
+            entry = builder.add(args[3], args[3].type(lane))
+            offset = builder.load(
+                _address(context, builder, vector(table, start), (args[2], entry), table.dtype)
+            )
+            place = args[0], builder.add(args[1], offset)
+            value = builder.load(_address(context, builder, signature, place, array.dtype))
+            result = builder.insert_element(result, value, _INT(lane))
+        return result
+
+    return vector(array, types.int64, table, types.int64), generate
+
+
+@intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args, value), align=8)
@@ -134,6 +163,8 @@ def total(_: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         rest = args[0]
+        if value != vector:
+            return rest
         while (half := rest.type.count // 2) >= 1:
             halves = [ir.VectorType(_INT, half)(list(range(k, k + half))) for k in (0, half)]
             rest = builder.fadd(*(builder.shuffle_vector(rest, rest, mask) for mask in halves))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from noisegrad.engine import program as pr
-from noisegrad.engine.jit import at, atomic_add, fma, inner, kernel, load, mul, store, width, zeros
+from noisegrad.engine.jit import at, atomic_add, fma, inner, kernel, load, mul, store, total, width, zeros
 from noisegrad.engine.program import BACK, ONES, Program
 from noisegrad.engine.tile_kernels import ARENA, FIRST, ISSUED, JOB, NODES, assist
 
@@ -47,6 +47,27 @@ def _terms(p: Program, job: Any, x: np.ndarray, g: np.ndarray, like: Any) -> Non
             seed = mul(at(factor, k), load(g, o, like))
             store(g, a, fma(seed, load(x, b, like), load(g, a, like)))
             store(g, b, fma(seed, load(x, a, like), load(g, b, like)))
+
+
+@inner
+def _project(
+    p: Program, job: Any, m: np.ndarray, shared: Any, x: np.ndarray, g: np.ndarray, like: Any
+) -> None:
+    index, n, first, count = p.index, width(like), job.start, job.stop - job.start
+    for row in range(job.b):
+        o, entry = n * (job.a + row), job.c + row * count
+        if job.op == pr.PROJECT:
+            even = odd = load(x, o, like)  # two sums, so that neither waits for the other
+            for k in range(count):
+                value = load(x, n * at(index, 3 * (first + k) + 1), like)
+                even, odd = odd, fma(at(m, shared.nodes + entry + k), value, even)
+            store(x, o, fma(1.0, even, odd))
+        else:
+            seed, values, adjoints = load(g, o, like), shared.nodes + entry, shared.adjoints + entry
+            for k in range(count):
+                a = n * at(index, 3 * (first + k) + 1)
+                store(g, a, fma(at(m, values + k), seed, load(g, a, like)))
+                store(m, adjoints + k, at(m, adjoints + k) + total(mul(seed, load(x, a, like))))
 
 
 @inner
@@ -158,7 +179,9 @@ def _dot(tables: np.ndarray, job: Any, x: np.ndarray, g: np.ndarray, arena: np.n
 
 
 @inner
-def _execute(p: Program, m: np.ndarray, board: np.ndarray, space: Any, start: int, stop: int) -> None:
+def _execute(
+    p: Program, m: np.ndarray, board: np.ndarray, shared: Any, space: Any, start: int, stop: int
+) -> None:
     x, g, arena = m[space.nodes :], m[space.adjoints :], m[space.arena :]
     for number in range(start, stop):
         job = p.code[number]
@@ -168,6 +191,11 @@ def _execute(p: Program, m: np.ndarray, board: np.ndarray, space: Any, start: in
                 _terms(p, job, x, g, 0.0)
             else:
                 _terms(p, job, x, g, zeros())
+        elif op == pr.PROJECT:
+            if space.lanes == 1:
+                _project(p, job, m, shared, x, g, 0.0)
+            else:
+                _project(p, job, m, shared, x, g, zeros())
         elif op == pr.FUNCTION:
             _functions(p, job, x, g, space)
         elif op == pr.CHECK:
@@ -271,7 +299,7 @@ def evaluate(
             _read(m, shared, shared.nodes + ONES * n, weights, first, count, n_weights)
             _read(m, shared, shared.nodes + (ONES + n_weights) * n, strengths, first, count, n_strengths)
             start, stop = (run.keep, run.backward) if mode & KEEP else (run.value, run.keep)
-            _execute(p, m, board, shared, start, stop)
+            _execute(p, m, board, shared, shared, start, stop)
         if backward:
             _clear(m, shared.adjoints, shared.adjoints + run.nodes * n)
         if not samples:
@@ -300,23 +328,22 @@ def evaluate(
                 own = row if len(inputs) > samples * n_inputs else begin
                 _read(m, each, each.nodes + ONES * w, inputs, own, group, n_inputs)
                 start, stop = (sample.keep, sample.backward) if backward else (sample.value, sample.keep)
-                _execute(p, m, board, each, start, stop)
+                _execute(p, m, board, shared, each, start, stop)
                 if len(outputs):
                     _write(m, each, each.nodes + last * w, outputs, row, group, n_outputs)
                 if backward:
                     _clear(m, each.adjoints, each.adjoints + (ONES + n_inputs) * w)
                     _clear(m, each.adjoints + sample.sources * w, each.adjoints + last * w)
                     _seed(m, each, last, d_outputs, row, group, n_outputs)
-                    _execute(p, m, board, each, sample.backward, sample.end)
+                    _execute(p, m, board, shared, each, sample.backward, sample.end)
                     _write(m, each, each.adjoints + ONES * w, d_inputs, row, group, n_inputs)
             for k in range(sample.imports, sample.imports_end if backward else 0):
-                value = 0.0
+                place = shared.adjoints + at(p.index, 3 * k + 1) * n + lane
                 for spot in range(w):
-                    value += at(m, each.adjoints + (imported + k) * w + spot)
-                store(m, shared.adjoints + at(p.index, 3 * k + 1) * n + lane, value)
+                    store(m, place, at(m, place) + at(m, each.adjoints + (imported + k) * w + spot))
 
         if backward:
-            _execute(p, m, board, shared, run.backward, run.end)
+            _execute(p, m, board, shared, shared, run.backward, run.end)
             _write(m, shared, shared.adjoints + ONES * n, d_weights, first, count, n_weights)
             _write(
                 m, shared, shared.adjoints + (ONES + n_weights) * n, d_strengths, first, count, n_strengths

@@ -12,18 +12,15 @@ from numpy.typing import ArrayLike
 from noisegrad.circuit import Circuit, NoiseModel
 from noisegrad.circuit.observables import Observable
 from noisegrad.circuit.outputs import Log, PauliExpectations, Probabilities, Value
-from noisegrad.engine import program as pr
-from noisegrad.engine.arguments import check_outputs, check_settings, real_array
-from noisegrad.engine.executor import NOTHING, Executor
-from noisegrad.engine.kernels import BACKWARD, FLOOR, FORWARD, KEEP
+from noisegrad.engine.arguments import check_outputs, check_settings
+from noisegrad.engine.call import Pullback, check_size
+from noisegrad.engine.executor import Executor
+from noisegrad.engine.kernels import FORWARD, KEEP
 from noisegrad.engine.lower import PAULIS, Site, free_strengths
 from noisegrad.engine.plan import Plan, make_plan
 from noisegrad.engine.readout import Output, Samples
 from noisegrad.errors import NoisegradError, TooLargeError
 
-MOST_RESULTS = 2**30  # numbers in the result of one call
-
-_GRADIENT = FORWARD | KEEP | BACKWARD | FLOOR
 _ONE = np.ones(1)
 _USUAL_BATCH = 128
 
@@ -59,9 +56,9 @@ class Model:
         self.weight_shape: tuple[int, ...] = tuple(self.circuit.weight_shape)
         self.num_inputs: int = self.circuit.num_inputs
         self._settings: dict[str, Any] = {"memory": memory, "threads": threads, "device": device}
-        self._last_axis = () if isinstance(outputs, Observable | Log | Value) else (self.width,)
+        self.last_axis = () if isinstance(outputs, Observable | Log | Value) else (self.width,)
         self._plans: dict[tuple[bool, int], Plan] = {}
-        self._executors: dict[tuple[bool, int], Executor] = {}
+        self._executors: dict[tuple[bool, int], Any] = {}
         self._derived: dict[Any, Model] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -99,7 +96,7 @@ class Model:
             )
         return self._plans[free, batch]
 
-    def _executor(self, free: bool, samples: int) -> Executor:
+    def executor(self, free: bool, samples: int) -> Any:
         """Strengths are folded in as constants unless `free`. Small and large batches get their own plans."""
         key = free, 1 if samples <= 2 else 8 if samples <= 24 else _USUAL_BATCH
         if key not in self._executors:
@@ -111,7 +108,7 @@ class Model:
             else:
                 from noisegrad.engine.torch_executor import TorchExecutor
 
-                self._executors[key] = TorchExecutor(plan, self._settings["device"])
+                self._executors[key] = TorchExecutor(plan, str(self._settings["device"]))
         return self._executors[key]
 
     def __call__(
@@ -153,7 +150,7 @@ class Model:
         self, weights: ArrayLike, strengths: ArrayLike | None = None
     ) -> tuple[float, np.ndarray]:
         """The value of one bare observable, and its gradient for the weights."""
-        if self._last_axis or self.num_inputs:
+        if self.last_axis or self.num_inputs:
             raise NoisegradError(
                 "value_and_grad needs one bare observable and a circuit without inputs. Use vjp or jacobian."
             )
@@ -170,7 +167,7 @@ class Model:
         """Each output's derivatives: for the weights, and for its own sample's inputs (None without inputs)."""
         one = Pullback(self, weights, inputs, strengths, False)
         rows = max(one.samples, 1)
-        _check_size(rows * self.width * max(one.weights.size, self.num_inputs, self.width))
+        check_size(rows * self.width * max(one.weights.size, self.num_inputs, self.width))
         runs = rows * self.width
         many = Pullback(
             self,
@@ -219,8 +216,8 @@ class Model:
             self._wires(wires),
             np.random.default_rng(seed),
         )
-        batch, k = call.shape[: len(call.shape) - len(self._last_axis)], len(wires)
-        _check_size(max(call.samples, 1) * shots * k)
+        batch, k = call.shape[: len(call.shape) - len(self.last_axis)], len(wires)
+        check_size(max(call.samples, 1) * shots * k)
         if ("sample", wires) not in self._derived:
             # A few wires are drawn from their probabilities; many, one at a time given those before.
             model = Model(self.circuit, Probabilities(wires) if k <= 14 else Samples(wires), **self._settings)
@@ -247,104 +244,3 @@ def density_matrix(expectations: np.ndarray) -> np.ndarray:
     for _ in range(k):
         rho = np.tensordot(rho, PAULIS / 2, axes=(1, 0))
     return rho.transpose(0, *range(1, 2 * k, 2), *range(2, 2 * k + 1, 2)).reshape((*batch, 2**k, 2**k))
-
-
-def _check_size(count: int) -> None:
-    if count > MOST_RESULTS:
-        raise TooLargeError(
-            f"This call would return {count:,} numbers; the limit is {MOST_RESULTS:,}. Split it up."
-        )
-
-
-class Pullback:
-    """One call of a model. It keeps its own copy of the arguments, so it stays valid after later calls."""
-
-    __slots__ = (
-        "at_edge",
-        "executor",
-        "inputs",
-        "lead",
-        "model",
-        "noise",
-        "runs",
-        "samples",
-        "shape",
-        "weights",
-    )
-
-    def __init__(self, model: Model, weights: Any, inputs: Any, strengths: Any, lockstep: bool) -> None:
-        self.model, self.at_edge = model, False
-        self.weights = weights = real_array(() if weights is None else weights, "weights")
-        self.lead = lead = weights.shape[:1] if lockstep else ()
-        if weights.shape != lead + model.weight_shape or (lockstep and not (lead and lead[0])):
-            wanted = f"(runs, {', '.join(map(str, model.weight_shape))})" if lockstep else model.weight_shape
-            raise NoisegradError(f"The weights have shape {weights.shape}, but the circuit takes {wanted}.")
-        self.runs = lead[0] if lockstep else 1
-        self.samples, self.inputs, self.noise, self.shape = 0, NOTHING, NOTHING, lead + model._last_axis
-        if inputs is not None or model.num_inputs:
-            self._take_inputs(inputs)
-        if strengths is not None:
-            given, count = real_array(strengths, "strengths"), len(model.sites)
-            if given.shape not in ((count,), (*lead, count)):
-                raise NoisegradError(
-                    f"The strengths have shape {given.shape}, but the model takes {(*lead, count)}."
-                )
-            self.noise = given if given.ndim > len(lead) else np.tile(given, (self.runs, 1))
-        self.executor: Any = None
-
-    def _take_inputs(self, given: Any) -> None:
-        count, lead = self.model.num_inputs, self.lead
-        if not count:
-            raise NoisegradError("The circuit takes no inputs. Declare them with `circuit.inputs(n)`.")
-        if given is None:
-            raise NoisegradError(f"The circuit needs inputs of shape (batch, {count}).")
-        self.inputs = inputs = real_array(given, "inputs")
-        shape = inputs.shape
-        if shape[-1:] != (count,) or (len(shape) > 2 and shape[:-2] != lead) or not inputs.size:
-            raise NoisegradError(f"The inputs have shape {shape}, but the circuit takes (batch, {count}).")
-        self.samples = shape[-2] if len(shape) > 1 else 1
-        self.shape = lead + shape[-2:-1] + self.model._last_axis
-
-    def _run(self, mode: int, outputs: np.ndarray, *gradients: np.ndarray) -> None:
-        if self.executor is None:
-            self.executor = self.model._executor(self.noise is not NOTHING, self.samples)
-        arrays = self.weights.ravel(), self.noise.ravel(), self.inputs.ravel(), outputs, *gradients
-        # The weights are this call's own copy, so they identify it without keeping it alive.
-        status = self.executor.run(mode, self.runs, self.samples, arrays, self.weights, bool(self.lead))
-        self.at_edge = status == pr.EDGE
-
-    def forward(self, mode: int) -> Any:
-        _check_size(self.runs * (self.samples or 1) * self.model.width)
-        outputs = np.empty(self.shape)
-        self._run(mode, outputs.ravel(), NOTHING, NOTHING, NOTHING, NOTHING)
-        return outputs if self.shape else outputs[()]
-
-    def backward(self, seeds: np.ndarray, outputs: np.ndarray = NOTHING) -> tuple[np.ndarray, ...]:
-        d_weights = np.empty(self.weights.shape)
-        d_strengths = NOTHING if self.noise is NOTHING else np.empty(self.noise.shape)
-        d_inputs = np.empty(self.lead + self.inputs.shape[-2:]) if self.samples else NOTHING
-        self._run(_GRADIENT, outputs, d_weights.ravel(), d_strengths.ravel(), d_inputs.ravel(), seeds)
-        if self.at_edge:
-            for gradient in (d_weights, d_strengths, d_inputs):
-                gradient[abs(gradient) > 1e60] *= np.inf
-        return d_weights, d_strengths, d_inputs
-
-    def _seeds(self, cotangent: ArrayLike) -> np.ndarray:
-        seeds = real_array(cotangent, "cotangent")
-        if seeds.shape != self.shape:
-            raise NoisegradError(f"The cotangent has shape {seeds.shape}, but the outputs have {self.shape}.")
-        return seeds.ravel()
-
-    def __call__(self, cotangent: ArrayLike) -> tuple[np.ndarray, np.ndarray | None]:
-        """The gradients for the weights, summed over the batch, and for the inputs (None without inputs)."""
-        d_weights, _, d_inputs = self.backward(self._seeds(cotangent))
-        return d_weights, d_inputs if self.samples else None
-
-    def strengths(self, cotangent: ArrayLike) -> np.ndarray:
-        """The gradient for `model.strengths`. Where it diverges (damping at 1) the entry is ±inf."""
-        call, model = self, self.model
-        if self.noise is NOTHING:
-            call = Pullback(
-                model, self.weights, self.inputs if self.samples else None, model.strengths, bool(self.lead)
-            )
-        return call.backward(self._seeds(cotangent))[1]

@@ -27,7 +27,6 @@ class Groups(NamedTuple):
 
 class Matrix(NamedTuple):
     copies: np.ndarray
-    rows: int
     forward: Groups
     backward: Groups
 
@@ -137,15 +136,16 @@ def _lanes(source: Buffer, spectators: list[int], closes: dict[int, int]) -> lis
 
 def _pass(source: Buffer, blocks: list[Symbolic], closes: dict[int, int]) -> Buffer:
     legs = dict(sorted(source.legs.items(), key=lambda item: -source.strides[item[0]]))
-    touched = {leg for block in blocks for leg in block.legs}
-    tile = {leg: d for leg, d in legs.items() if leg in touched}
+    touched = {leg: d for block in blocks for leg, d in block.legs.items()}
+    tile = {leg: d for leg, d in touched.items() if leg in legs}
     lanes = _lanes(source, [leg for leg in legs if leg not in touched], closes)
     outer = {leg: d for leg, d in legs.items() if leg not in touched and leg not in lanes}
-    tables = tuple(offsets(some, legs, source.strides) for some in (outer, tile, lanes))
+    tiles, gathered, used = (offsets(some, legs, source.strides) for some in (outer, tile, lanes))
+    tables = tiles, gathered, np.append(used, np.zeros(LANES - len(used), np.int64))
     matrices, rows = [], len(tables[1])
     for block in blocks:
         matrices.append(_matrix(block, tile))
-        tile = joined(tile, block.legs)
+        tile = joined(block.legs, tile)  # new legs go first, so that a group's copies lie in one stretch
         rows = max(rows, math.prod(tile.values()))
     inner = {leg: legs[leg] for leg in lanes}
     steps = strides(outer | tile, LANES) | strides(inner)
@@ -161,11 +161,9 @@ def _matrix(block: Symbolic, tile: dict[int, int]) -> Matrix:
     steps = strides(tile, LANES)
     columns = offsets(closed, tile, steps)
     entries = offsets(opened + closed, block.legs, strides(block.legs)).reshape(-1, len(columns))
-    rows = np.arange(len(entries)) * LANES
     copies = offsets([leg for leg in tile if leg not in block.legs], tile, steps)
-    return Matrix(
-        copies, len(rows), _groups(block, entries, rows, columns), _groups(block, entries.T, columns, rows)
-    )
+    rows = np.arange(len(entries)) * len(copies) * LANES
+    return Matrix(copies, _groups(block, entries, rows, columns), _groups(block, entries.T, columns, rows))
 
 
 def _groups(block: Symbolic, entries: np.ndarray, writes: np.ndarray, reads: np.ndarray) -> Groups:

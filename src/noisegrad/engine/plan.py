@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,11 +16,10 @@ from noisegrad.engine.assemble import assemble
 from noisegrad.engine.cones import Cones
 from noisegrad.engine.lower import Check, lower
 from noisegrad.engine.program import GROUP, LANES, Program
-from noisegrad.engine.readout import Output, Reader
+from noisegrad.engine.readout import FEWEST_STATES, Output, Reader
 from noisegrad.engine.tape import Tape
 
 _USUAL_BUDGET = 3 * 2**30
-_FEWEST_STATES = 4  # a tensor, the one before it, and their adjoints
 _AMPLE_STATES = 16
 
 
@@ -81,28 +80,46 @@ def make_plan(
     ceiling = memory or 0.7 * psutil.virtual_memory().total
     tape = Tape(*sources)
     blocks, checks = lower(tape, operations, wires)
-    job = Reader(tape, Cones(blocks), batch, ceiling / 8).plan(outputs)
-    live_qubits, least = max(math.ceil(math.log(job.peak, 4) - 1e-6), 1), 8 * _FEWEST_STATES * job.peak
+    reader = Reader(tape, Cones(blocks), batch, ceiling / 8)
+    job = reader.plan(outputs)
+    least = 8 * FEWEST_STATES * job.peak
     budget = memory or min(max(_USUAL_BUDGET, 8 * _AMPLE_STATES * job.peak), ceiling)
     if least > budget or job.cost == math.inf:
-        return Plan(live_qubits, least, budget, job.cost, batch)
-    results = job.record()
-    room = budget - 16 * tape.count - 20 * tape.used
-    while True:
-        try:
-            program = assemble(tape, results, checks, int(max(room, least) // 8))
-            break
-        except OutOfRoom:  # the arena is fragmented, or several terms hold tensors at once
-            room = 1.25 * max(room, least, 2**16)
-    needed = sum(array.nbytes for array in program) + 8 * sum(
-        2 * s["nodes"] + s["arena"] for s in program.stages
-    )
+        return Plan(_qubits(job.peak), least, budget, job.cost, batch)
+    results, live_qubits = job.record(), _qubits(reader.peak)
+    program = _fit(lambda room: assemble(tape, results, checks, int(room // 8)), least, budget)
+    needed = _memory(program)
     if needed > ceiling:
         return Plan(live_qubits, float(needed), ceiling, job.cost, batch)
     shared, each = (_flops(program, stage) for stage in program.stages)
     return Plan(
         live_qubits, float(needed), max(budget, needed), job.cost, batch, shared, each, program, checks
     )
+
+
+def _memory(program: Program) -> int:
+    return sum(array.nbytes for array in program) + 8 * sum(
+        2 * s["nodes"] + s["arena"] for s in program.stages
+    )
+
+
+def _fit(build: Callable[[float], Program], least: float, budget: float) -> Program:
+    """The program with the largest arena that the budget allows, or else with the smallest that works."""
+    room, shrinking = budget, True
+    while True:
+        try:
+            program = build(room)
+        except OutOfRoom:  # the arena is fragmented, or several terms hold tensors at once
+            room, shrinking = 1.25 * max(room, 2**16), False
+            continue
+        excess, arena = _memory(program) - budget, 8 * program.stages["arena"].sum()
+        if excess <= 0 or not shrinking or arena - excess < least:
+            return program
+        room = arena - excess
+
+
+def _qubits(size: float) -> int:
+    return max(math.ceil(math.log(size, 4) - 1e-6), 1)
 
 
 def _flops(program: Program, stage: np.void) -> float:
@@ -119,6 +136,7 @@ def _flops(program: Program, stage: np.void) -> float:
         3 * rows[code["op"] == pr.TERMS].sum()
         + 5 * rows[code["op"] == pr.TERMS + pr.BACK].sum()
         + 2 * (code["start"] * code["stop"])[code["op"] % pr.BACK == pr.DOT].sum()
+        + (2 * (1 + (code["op"] > pr.BACK)) * rows * code["b"])[code["op"] % pr.BACK == pr.PROJECT].sum()
         + forward[code["start"][code["op"] == pr.PASS]].sum()
         + reverse[code["start"][code["op"] == pr.PASS + pr.BACK]].sum()
     )

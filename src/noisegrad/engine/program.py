@@ -15,6 +15,8 @@ are the last nodes of the last stage. Instructions read rows (o, a, b) of `index
     LIFT       node a = arena[a + o]
     DOT        node e = sum over i < start, j < stop of arena[a + tables[c + i] + tables[c + start + j]]
                times arena[b + tables[d + i] + tables[d + start + j]]
+    PROJECT    nodes a, a + 1, … = a matrix of b rows, held by the run stage's nodes from c on, times the
+               vector of the nodes a of rows start..stop
     PASS       the tensor at b = passes[start] applied to the tensor at a
 
 Adding `BACK` to a code gives its reverse. Reverse PLACE and LIFT address the adjoint at a; reverse DOT adds
@@ -25,7 +27,7 @@ A pass gathers each tile of its source (`tables` holds the offsets of tiles, the
 rows of `LANES` numbers, applies its sparse matrices in turn, and writes the tiles one after another. A
 matrix repeats over `copies` offsets in the tile. It is stored as groups of `GROUP` + 1 rows: the offset to
 write (f = 1 to add to it), then the offsets to read, each with its coefficient f · node a. The forward
-groups cover its rows and the backward groups its columns.
+groups cover its rows and the backward groups its columns. Spare lanes repeat the first; their adjoint is zero.
 """
 
 from typing import NamedTuple
@@ -37,8 +39,8 @@ LANES = 16
 GROUP = 4
 ONES = 8  # terms take turns among them, or every adjoint update would wait for the one before
 
-TERMS, FUNCTION, CHECK, CLEAR, PLACE, LIFT, DOT, PASS = range(8)
-BACK = 8
+TERMS, FUNCTION, CHECK, CLEAR, PLACE, LIFT, DOT, PASS, PROJECT = range(9)
+BACK = 16
 
 # "rescale" is 1/sqrt with no derivative; "log_weight" is a log that gives -inf at and below zero.
 FUNCTIONS = (
@@ -64,8 +66,8 @@ def _record(fields: str) -> np.dtype:
 
 
 INSTRUCTION = _record("op start stop a b c d e")
-PASS_RECORD = _record("tiles rows lanes contiguous table first last tile_size out_size chunks start stop")
-MATRIX = _record("copies table stride forward backward stop")
+PASS_RECORD = _record("tiles rows contiguous table first last tile_size out_size chunks start stop")
+MATRIX = _record("copies table forward backward stop")
 # `value`, `keep`, `backward` and `end` bound three lists of instructions: a forward pass that frees tensors
 # early, one that keeps them, and the reverse pass.
 STAGE = _record("nodes sources imports imports_end value keep backward end arena")

@@ -14,13 +14,14 @@ from noisegrad.circuit.observables import Factor, Observable
 from noisegrad.circuit.outputs import Log, PauliExpectations, Probabilities, Value
 from noisegrad.engine.cones import IDENTITY, MEMBERS, Cones, Network, Part, masks_of
 from noisegrad.engine.contraction import Contractor, Sweep, positions
-from noisegrad.engine.routes import PRODUCT, START, TERM, Route, find_route
+from noisegrad.engine.routes import PRODUCT, START, TERM, Route, Search
 from noisegrad.engine.tape import Entry, Tape
 from noisegrad.engine.tensors import ONE, Symbolic, offsets, strides
 
 _TRACE = np.array([1.0, 0, 0, 0])
 _OUTCOMES = np.array([[0.5, 0.5], [0, 0], [0, 0], [0.5, -0.5]])
 _LEG = -1
+FEWEST_STATES = 4  # a tensor, the one before it, and their adjoints
 
 
 class Samples(NamedTuple):
@@ -56,7 +57,8 @@ class Reader:
     def __init__(self, tape: Tape, cones: Cones, batch: int, room: float) -> None:
         self.tape, self.cones, self.batch, self.room = tape, cones, batch, room
         self.contractor = Contractor(tape)
-        self._routes: dict[Any, Route] = {}
+        self.peak = 1.0  # the largest running tensor recorded
+        self._searches: dict[Any, Search] = {}
         self._closers: dict[Any, Part] = {}
         self._masks: dict[bytes, tuple[int, ...]] = {}
 
@@ -70,6 +72,9 @@ class Reader:
             return [next(scalars if isinstance(output, Observable) else vectors) for output in outputs]
 
         return _together([sums, *others], arrange)
+
+    def _rank(self, job: Job) -> tuple[bool, float]:
+        return FEWEST_STATES * job.peak > self.room, job.cost
 
     def _scalar(self, entry: Entry) -> Symbolic:
         return self.tape.vector({}, [entry])
@@ -101,8 +106,8 @@ class Reader:
             )
         return self._closers[key]
 
-    def _route(self, network: Network, closers: list[Part], pinned: bool = False, uses: int = 1) -> Route:
-        """Close the network and find its route. Cones of the same shape share one search."""
+    def _search(self, network: Network, closers: list[Part], pinned: bool = False) -> Search:
+        """Close the network and find a first route. Cones of the same shape share one search."""
         network.whole.extend(closers)
         network.split.extend(closers)
         legs: dict[int, int] = {}
@@ -113,33 +118,42 @@ class Reader:
             for tensor, wire, _, nonzeros in network.split
         )  # fmt: skip
         key = shape, len(network.whole), pinned
-        if key not in self._routes:
-            self._routes[key] = find_route(network, len(closers) * pinned, self.batch, uses)
-        return self._routes[key]
+        if key not in self._searches:
+            self._searches[key] = Search(
+                network, len(closers) * pinned, self.batch, self.room / FEWEST_STATES
+            )
+        self._searches[key].uses += 1
+        return self._searches[key]
+
+    def _final(self, search: Search) -> Route:
+        """Only the routes that will be followed get a long search."""
+        route = search.improve()
+        self.peak = max(self.peak, route.peak)
+        return route
 
     def _closed(
-        self, product: Product, finish: Callable[..., Any], label: Any = None, logs: Any = None, uses: int = 1
+        self, product: Product, finish: Callable[..., Any], label: Any = None, logs: Any = None
     ) -> Job:
         """One product, contracted with its own cone."""
         network = self.cones.network(self._measured([product]))
-        route = self._route(network, [self._closer(network, f, label) for f in product], uses=uses)
-        peak = max(route.sizes, default=1.0)
-        return Job(route.cost, peak, lambda: finish(self.contractor.follow(network, route, logs)))
+        search = self._search(network, [self._closer(network, f, label) for f in product])
+        cost, peak = search.best.cost, search.best.peak
+        return Job(cost, peak, lambda: finish(self.contractor.follow(network, self._final(search), logs)))
 
     def _entry(self, tensor: Any) -> Entry:
         tensor = self.tape.symbolic(tensor)
         return float(tensor.scales[0]), int(tensor.nodes[0])
 
-    def _open(self, products: dict[int, Product], uses: int = 1) -> Job:
+    def _open(self, products: dict[int, Product]) -> Job:
         """The state of the measured wires, computed once; each product then reads its entries."""
         if len(products) == 1:
             ((key, product),) = products.items()
-            return self._closed(product, lambda tensor: {key: self._entry(tensor)}, uses=uses)
+            return self._closed(product, lambda tensor: {key: self._entry(tensor)})
         network = self.cones.network(self._measured(list(products.values())))
-        route = self._route(network, [], uses=uses)
+        search = self._search(network, [])
 
         def record() -> dict[int, Entry]:
-            state = self.contractor.follow(network, route)
+            state = self.contractor.follow(network, self._final(search))
             steps = strides(state.legs)
             lookups = {key: self._lookup(network, steps, product) for key, product in products.items()}
             entries, where = np.unique(np.concatenate([e for e, _ in lookups.values()]), return_inverse=True)
@@ -153,7 +167,7 @@ class Reader:
             return result
 
         reads = sum(math.prod(np.count_nonzero(f.table) for f in product) for product in products.values())
-        return Job(route.cost + 2 * TERM * reads, max(route.sizes, default=1.0), record)
+        return Job(search.best.cost + 2 * TERM * reads, search.best.peak, record)
 
     def _lookup(
         self, network: Network, steps: dict[int, int], product: Product
@@ -170,9 +184,9 @@ class Reader:
     def _sweep(self, measured: dict[int, int]) -> tuple[Network, Route, Callable[[], Sweep]]:
         network = self.cones.network(measured)
         traces = {wire: self._closer(network, Factor((wire,), _TRACE)) for wire in measured}
-        route = self._route(network, list(traces.values()), pinned=True)
+        search = self._search(network, list(traces.values()), pinned=True)
         tensors = {wire: part.tensor for wire, part in traces.items()}
-        return network, route, lambda: Sweep(self.contractor, network, route, tensors)
+        return network, search.best, lambda: Sweep(self.contractor, network, self._final(search), tensors)
 
     def _joint(self, products: dict[int, Product]) -> Job:
         """One sweep from each side, after which a product costs only the steps between its first and last wire."""
@@ -180,17 +194,13 @@ class Reader:
         network, route, build = self._sweep(measured)
         steps, spent = positions(network, route, list(measured)), [0.0, *accumulate(route.costs)]
         if route.cost == math.inf or sum(route.sizes[step] for step in steps.values()) > self.room / 3:
-            return Job(math.inf, max(route.sizes), dict)
+            return Job(math.inf, route.peak, dict)
         spans = [[steps[f.wires[0]] for f in product] for product in products.values()]
         cost = route.cost + spent[max(map(min, spans))] - spent[min(map(max, spans)) + 1]
         for span in spans:
             cost += spent[max(span) + 1] - spent[min(span)] + 10 * PRODUCT * route.sizes[max(span)]
         if route.dense > 0:
             cost += 3 * START * len(spans)
-        if any(
-            part.tensor.varies for part in network.whole
-        ):  # the two sweeps cannot both meet the inputs last
-            cost *= 1 if route.dense == len(route.order) else math.sqrt(self.batch)
 
         def record() -> dict[int, Entry]:
             sweep = build()
@@ -199,7 +209,7 @@ class Reader:
                 for key, product in products.items()
             }
 
-        return Job(cost, max(route.sizes), record)
+        return Job(cost, route.peak, record)
 
     def _products(self, products: dict[int, Product]) -> Job:
         """The cheapest of: a cone for each set of wires, one open state, or one shared sweep."""
@@ -222,23 +232,28 @@ class Reader:
             # In time order the sweep only repeats the open state's work, so it needs a narrower route to win.
             if len(simple) > 1 and (best.cost > 1e-4 * len(self.cones.blocks) / 8 or len(whole) > 6):
                 rest = {k: p for k, p in products.items() if k not in simple}
-                best = min(best, _together([self._joint(simple), self._products(rest)], _union), key=_cost)
+                best = min(
+                    best, _together([self._joint(simple), self._products(rest)], _union), key=self._rank
+                )
         jobs: list[Job] = []
         cost = 0.0
         for k in sorted(range(len(groups)), key=lambda k: k * 0.618 % 1):  # a spread sample comes first
-            jobs.append(self._apart(groups[k], min(len(groups), 8)))
+            jobs.append(self._apart(groups[k]))
             cost += jobs[-1].cost
-            if max(cost, cost / len(jobs) * len(groups) / (1 + 2 / len(jobs))) > best.cost:
+            if (
+                max(cost, cost / len(jobs) * len(groups) / (1 + 2 / len(jobs))) > best.cost
+                and not self._rank(best)[0]
+            ):
                 return best
-            if jobs[-1].peak > self.room:
+            if self._rank(jobs[-1])[0]:
                 return min(best, jobs[-1], key=lambda job: job.peak)
         return _together(jobs, _union)
 
-    def _apart(self, group: dict[int, Product], uses: int) -> Job:
+    def _apart(self, group: dict[int, Product]) -> Job:
         """Products on the same wires: from their open state if that is small, or else one by one."""
         if len(self._measured(list(group.values()))) <= 4:
-            return self._open(group, uses)
-        return _together([self._open({key: product}, uses) for key, product in group.items()], _union)
+            return self._open(group)
+        return _together([self._open({key: product}) for key, product in group.items()], _union)
 
     def _sums(self, observables: list[Observable]) -> Job:
         keys: dict[Any, int] = {}
@@ -265,7 +280,7 @@ class Reader:
             tables = [_as_table(observable) for observable in observables]
             if all(tables):  # each whole sum can go backwards as one tensor
                 jobs = [self._closed((table,), self.tape.symbolic) for table in tables if table]
-                best = min(best, _together(jobs, list), key=_cost)
+                best = min(best, _together(jobs, list), key=self._rank)
         return best
 
     def _other(self, output: Output) -> Job:
@@ -291,7 +306,7 @@ class Reader:
                 outcomes = dict(build().sample(draws))
                 return tape.vector({}, [outcomes[wire] for wire in output.wires])
 
-            return Job(2 * route.cost * self.batch, max(route.sizes), record)
+            return Job(2 * route.cost * self.batch, route.peak, record)
         table, label = (_OUTCOMES, "outcome") if isinstance(output, Probabilities) else (np.eye(4), "pauli")
         legs = [self.cones.leg(label, wire) for wire in output.wires]
         return self._closed(
@@ -299,10 +314,6 @@ class Reader:
             lambda tensor: tape.read(tensor, {}, offsets(legs, tensor.legs, strides(tensor.legs))),
             label,
         )
-
-
-def _cost(job: Job) -> float:
-    return job.cost
 
 
 def _as_table(observable: Observable) -> Factor | None:

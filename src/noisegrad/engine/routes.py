@@ -6,61 +6,45 @@ doing each are tried, and the cheapest by a simple model of the kernels wins.
 
 from __future__ import annotations
 
-import heapq
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from noisegrad.engine.cones import Network, Part
+from noisegrad.engine.cones import Network
+from noisegrad.engine.graph import Clusters, graph_of, merge, sparse, up_to
+from noisegrad.engine.orders import across, anneal, grow, sweep
 from noisegrad.engine.program import GROUP, LANES, WIDTH
 
 DENSE_SIZE = 256  # a running tensor of this size may leave the tape
 MOST_TERMS = 2**24
 
 # Seconds for a value and gradient: of a term, of a multiplication in a pass, and of starting a pass.
-TERM, PRODUCT, START = 3e-9, 0.3e-9, 0.6e-6
+TERM, PRODUCT, START = 3e-9, 0.45e-9, 0.5e-6
+_CACHED_TERMS = 20_000  # with all lanes in use, a longer tape leaves the cache and runs three times slower
 
 
-class Route(NamedTuple):
-    """`merges` make new tensors, numbered after the network's own. Steps before `dense` may leave the tape."""
+@dataclass
+class Route:
+    """The merges of `clusters` make new tensors, numbered after the network's own.
+
+    Steps before `dense` may leave the tape."""
 
     cost: float
     split: bool
-    merges: list[tuple[int, int]]
+    clusters: Clusters
     order: list[int]
     dense: int
     sizes: list[float]  # of the running tensor after each step
     costs: list[float]
+    too_large: bool = False
 
+    @property
+    def peak(self) -> float:
+        return max(self.sizes, default=1.0)
 
-@dataclass(slots=True)
-class _Node:
-    """Sizes are in bits (log₂), as are the `links` to neighbours. A pinned node is never merged."""
-
-    bits: float
-    links: dict[int, float]
-    nonzeros: float = 1.0
-    varies: bool = False
-    wire: int = 0
-    time: float = 0.0
-    pinned: bool = False
-
-
-Graph = dict[int, _Node]
-
-
-def _graph(parts: Sequence[Part], pinned: int) -> Graph:
-    graph: Graph = {}
-    holders: dict[int, int] = {}
-    for i, (tensor, wire, time, nonzeros) in enumerate(parts):
-        node = graph[i] = _Node(math.log2(tensor.size), {}, nonzeros, tensor.varies, wire, time)
-        node.pinned = i >= len(parts) - pinned
-        for leg, dimension in tensor.legs.items():
-            if (j := holders.setdefault(leg, i)) != i:
-                node.links[j] = graph[j].links[i] = node.links.get(j, 0.0) + math.log2(dimension)
-    return graph
+    def __lt__(self, other: Route) -> bool:
+        return (self.too_large, self.cost) < (other.too_large, other.cost)
 
 
 def _size(bits: float) -> float:
@@ -71,134 +55,11 @@ def _term_cost(terms: float, varies: bool, batch: int) -> float:
     return TERM * terms * (max(1.0, 1.5 * batch / WIDTH) if varies else 1.0)
 
 
-class _Clusters(NamedTuple):
-    graph: Graph
-    merges: list[tuple[int, int]]
-    cost: float
-
-
-def _merge(
-    start: _Clusters, batch: int, score: Callable[[_Node, _Node, float, float], float | None]
-) -> _Clusters:
-    """Merge neighbours, lowest `score(a, b, size, nonzeros)` first, until it allows no more."""
-    graph = {
-        i: _Node(n.bits, dict(n.links), n.nonzeros, n.varies, n.wire, n.time, n.pinned)
-        for i, n in start.graph.items()
-    }
-    merges, cost, new = list(start.merges), start.cost, len(graph) + 2 * len(start.merges)
-    heap: list[tuple[float, int, int, float, float]] = []
-
-    def offer(i: int) -> None:
-        a = graph[i]
-        for j, shared in a.links.items():
-            b = graph[j]
-            if j < i and a.varies == b.varies and not (a.pinned or b.pinned):
-                bits, work = a.bits + b.bits - 2 * shared, a.nonzeros * b.nonzeros / 2.0**shared
-                if (rank := score(a, b, 2.0**bits, min(work, 2.0**bits))) is not None:
-                    heapq.heappush(heap, (rank, i, j, bits, work))
-
-    for i in graph:
-        offer(i)
-    while heap:
-        _, i, j, bits, work = heapq.heappop(heap)
-        if i not in graph or j not in graph:
-            continue
-        a, b = graph.pop(i), graph.pop(j)
-        links: dict[int, float] = {}
-        for k, shared in (*a.links.items(), *b.links.items()):
-            if k in graph:
-                other = graph[k].links
-                other.pop(i, None), other.pop(j, None)
-                links[k] = other[new] = links.get(k, 0.0) + shared
-        host = a if a.bits >= b.bits else b
-        graph[new] = _Node(bits, links, max(1.0, min(work, 2.0**bits)), a.varies, host.wire, host.time)
-        merges.append((i, j))
-        cost += _term_cost(work, a.varies, batch)
-        offer(new)
-        new += 1
-    return _Clusters(graph, merges, cost)
-
-
-def _sparse(a: _Node, b: _Node, size: float, nonzeros: float) -> float | None:
-    """Allow merges that do not grow a tensor and leave its rows short enough for one group each."""
-    if size > 1.001 * 2.0 ** max(a.bits, b.bits) or size > 4096:
-        return None
-    if nonzeros > max(GROUP * math.sqrt(size), a.nonzeros, b.nonzeros):
-        return None
-    return size / 2.0 ** max(a.bits, b.bits) + nonzeros / (1e3 * max(a.nonzeros, b.nonzeros, 1))
-
-
-def _up_to(limit: int, rng: random.Random | None = None) -> Callable[..., float | None]:
-    def score(a: _Node, b: _Node, size: float, nonzeros: float) -> float | None:
-        both = 2.0**a.bits + 2.0**b.bits
-        if size > limit or 2.0 ** (a.bits + b.bits) * size > (16 * limit) ** 2:
-            return None
-        return size / both * (rng.lognormvariate(0, 0.4) if rng else 1.0) + size * 1e-9
-
-    return score
-
-
-def _grow(graph: Graph, start: int, rank: Callable[[int, int], float]) -> list[int]:
-    """From `start`, always absorb the neighbour that leaves the smallest tensor; `rank(node, step)` breaks ties."""
-    order: list[int] = []
-    growth = {i: node.bits for i, node in graph.items()}
-    ties: dict[int, float] = {}
-    heap, others = [(0.0, 0.0, start)], iter(graph)
-    while growth:
-        i = heapq.heappop(heap)[2] if heap else next(others)
-        if growth.pop(i, None) is None:
-            continue
-        order.append(i)
-        for j, shared in graph[i].links.items():
-            if j in growth:
-                growth[j] -= 2 * shared
-                if j not in ties:
-                    ties[j] = rank(j, len(order))
-                heapq.heappush(heap, (round(growth[j], 6), ties[j], j))
-    return order
-
-
-def _levels(graph: Graph, start: int) -> dict[int, int]:
-    """Distances from `start`, nearest first."""
-    levels, queue = {start: 0}, [start]
-    for i in queue:
-        for j in graph[i].links:
-            if j not in levels:
-                levels[j] = levels[i] + 1
-                queue.append(j)
-    return levels
-
-
-def _sweep(graph: Graph, rng: random.Random | None) -> list[int]:
-    """A narrow order that starts at the graph's rim."""
-    start = rng.choice(list(graph)) if rng else next(iter(graph))
-    start = next(reversed(_levels(graph, start)))
-    if rng is None:
-        return _grow(graph, start, lambda _, step: step)
-    levels, blur = _levels(graph, start), rng.choice([0.5, 3.0, 20.0])
-    sign = rng.choice([1, 1, -1])
-    if rng.random() < 0.5:
-        return sorted(graph, key=lambda i: levels.get(i, -1) + rng.random())
-    return _grow(graph, start, lambda _, step: sign * step + blur * rng.random())
-
-
-def _across(graph: Graph, rng: random.Random | None, direction: int) -> list[int]:
-    """Wire by wire, with the wires in a narrow order that owes nothing to their numbers."""
-    wires: Graph = {}
-    for node in graph.values():
-        wire = wires.setdefault(node.wire, _Node(0.0, {}))
-        for j, shared in node.links.items():
-            if (other := graph[j].wire) != node.wire:
-                wire.links[other] = wire.links.get(other, 0.0) + shared
-                wire.bits += shared
-    place = {wire: k for k, wire in enumerate(_sweep(wires, rng))}
-    return sorted(graph, key=lambda i: (place[graph[i].wire], direction * graph[i].time))
-
-
-def _price(clusters: _Clusters, order: list[int], split: bool, batch: int) -> Route:
+def _price(clusters: Clusters, order: list[int], split: bool, batch: int) -> Route:
     """The route for an order, run wholly on the tape or with large steps as passes, whichever is cheaper."""
     graph, seen, bits, varies = clusters.graph, set(), 0.0, False
     sizes, terms, taped, passes, size, first_varying = [], [], [], [], 1.0, len(order)
+    closing = 1  # from this step on, no leg opens
     for step, i in enumerate(order):
         node = graph[i]
         shared = sum([link for j, link in node.links.items() if j in seen])
@@ -208,6 +69,8 @@ def _price(clusters: _Clusters, order: list[int], split: bool, batch: int) -> Ro
         size = _size(bits)
         if node.varies and not varies:
             varies, first_varying = True, step
+        if shared < node.bits - 1e-6:
+            closing = step + 1
         sizes.append(size)
         terms.append(0.7 * spectators * node.nonzeros)
         taped.append(_term_cost(terms[-1], varies, batch))
@@ -217,75 +80,104 @@ def _price(clusters: _Clusters, order: list[int], split: bool, batch: int) -> Ro
 
     def costs(dense: int) -> list[float]:
         repeats = batch if dense > first_varying else 1
-        if sum(terms[dense:]) > MOST_TERMS:
+        # A shared tensor meets the samples in one matrix product, several times faster than terms.
+        projected = closing <= dense == first_varying < len(order) and passes[dense - 1] > 0
+        count = sum(terms[dense:])
+        if count > MOST_TERMS * (4 if projected else 1):
             return [math.inf]
+        factor = 0.25 if projected else 3 if count > _CACHED_TERMS and varies and batch > 1 else 1
         head = [repeats * (p or TERM * t) for p, t in zip(passes[:dense], terms)]
-        return head + taped[dense:]
+        return head + [factor * cost for cost in taped[dense:]]
 
+    merging = TERM * clusters.terms[0] + _term_cost(clusters.terms[1], True, batch)
     choices = {dense: costs(dense) for dense in ({0, first_varying, len(order)} if any(passes) else {0})}
     dense = min(choices, key=lambda d: (sum(choices[d]), d))
-    return Route(
-        clusters.cost + sum(choices[dense]), split, clusters.merges, order, dense, sizes, choices[dense]
-    )
+    return Route(merging + sum(choices[dense]), split, clusters, order, dense, sizes, choices[dense])
 
 
-class _Search:
-    def __init__(self, network: Network, pinned: int, batch: int) -> None:
-        self.network, self.pinned, self.batch = network, pinned, batch
-        self._bases: dict[bool, _Clusters] = {}
+class Search:
+    """The best route found so far for networks of one shape. The last `pinned` parts stay unmerged.
 
-    def base(self, split: bool) -> _Clusters:
+    Routes whose running tensor stays within `largest` come first. Its effort is counted in tries, not on a clock, so that plans repeat exactly.
+    """
+
+    def __init__(self, network: Network, pinned: int, batch: int, largest: float) -> None:
+        self.uses = 0
+        self._network, self._pinned, self._batch, self._largest = network, pinned, batch, largest
+        self._bases: dict[bool, Clusters] = {}
+        self._rng, self._spent, count = random.Random(0), 0.0, len(network.split)
+        self._settled = True
+        if not count:
+            self.best = _price(self._base(False), [], False, batch)
+            return
+        self.best = min(*self._across(None, -1), *self._tree(64, None))
+        if count > 1000 and self.best.cost < 1.5e-6 * count:  # wide and shallow: nothing will beat the sweep
+            return
+        others, in_time = min(self.best, *self._across(None, 1)), min(*self._in_time(1), *self._in_time(-1))
+        self.best = min(others, in_time)
+        state = 4 ** (len({part.wire for part in network.split}) - 1)
+        # In a deep circuit the running tensor is the state, and no other order comes near.
+        self._settled = 16 * in_time.cost < others.cost and in_time.peak >= state > count
+        self.improve(1.0 if largest < self.best.peak < 1e4 * largest else 0.01)
+
+    def improve(self, seconds: float = 2.0) -> Route:
+        """Search on, for at most about as long as thirty evaluations take."""
+        rng, each = self._rng, 20e-6 * len(self._network.split)
+        while not self._settled:
+            cost = self.uses * self.best.cost or self.best.cost
+            if self._spent + each > min(30 * cost + 0.005, 0.05 + 8 * cost, seconds):
+                break
+            self._spent += each
+            other = min(self._at_random(rng))
+            start = other if other.cost < 6 * self.best.cost else self.best
+            self.best = min(self.best, other, *self._refined(start, rng))
+        return self.best
+
+    def _base(self, split: bool) -> Clusters:
         if split not in self._bases:
-            graph = _graph(self.network.split if split else self.network.whole, self.pinned)
-            self._bases[split] = _merge(_Clusters(graph, [], 0.0), self.batch, _sparse)
+            graph = graph_of(self._network.split if split else self._network.whole, self._pinned)
+            if self._pinned and any(node.varies for node in graph.values()):
+                for node in graph.values():  # sweeps from both ends cannot both meet the inputs last
+                    node.varies = True
+            self._bases[split] = merge(Clusters(graph, [], (0.0, 0.0)), sparse)
         return self._bases[split]
 
-    def routes(self, clusters: _Clusters, split: bool, order: list[int]) -> Iterator[Route]:
-        yield _price(clusters, order, split, self.batch)
-        graph = clusters.graph
+    def _routes(self, clusters: Clusters, split: bool, order: list[int]) -> Iterator[Route]:
+        graph, orders = clusters.graph, [order]
         varying = sorted((i for i in order if graph[i].varies), key=lambda i: -graph[i].time)
-        if varying and self.batch > 1:  # the observable goes backwards once, and meets the inputs last
-            yield _price(clusters, [i for i in order if not graph[i].varies] + varying, split, self.batch)
+        if 0 < len(varying) < len(order) and self._batch > 1:  # go backwards once, and meet the inputs last
+            orders.append([i for i in order if not graph[i].varies] + varying)
+        for each in orders:
+            route = _price(clusters, each, split, self._batch)
+            route.too_large = route.peak > self._largest
+            yield route
 
-    def across(self, rng: random.Random | None, direction: int) -> Iterator[Route]:
-        return self.routes(self.base(True), True, _across(self.base(True).graph, rng, direction))
+    def _across(self, rng: random.Random | None, direction: int) -> Iterator[Route]:
+        return self._routes(self._base(True), True, across(self._base(True).graph, rng, direction))
 
-    def tree(self, limit: int, rng: random.Random | None) -> Iterator[Route]:
-        clusters = _merge(self.base(True), self.batch, _up_to(limit, rng))
-        return self.routes(clusters, True, _sweep(clusters.graph, rng))
+    def _tree(self, limit: int, rng: random.Random | None) -> Iterator[Route]:
+        clusters = merge(self._base(True), up_to(limit, rng))
+        return self._routes(clusters, True, sweep(clusters.graph, rng))
 
-    def in_time(self, direction: int) -> Iterator[Route]:
-        clusters = self.base(False)
-        order = sorted(clusters.graph, key=lambda i: direction * clusters.graph[i].time)
-        yield from self.routes(clusters, False, order)
-        yield from self.routes(
-            clusters, False, _grow(clusters.graph, order[0], lambda i, _: direction * clusters.graph[i].time)
+    def _in_time(self, direction: int) -> Iterator[Route]:
+        clusters = self._base(False)
+        graph = clusters.graph
+        order = sorted(graph, key=lambda i: direction * graph[i].time)
+        yield from self._routes(clusters, False, order)
+        yield from self._routes(
+            clusters, False, grow(graph, order[0], lambda i, _: direction * graph[i].time)
         )
 
-    def at_random(self, rng: random.Random) -> Iterator[Route]:
+    def _refined(self, route: Route, rng: random.Random) -> Iterator[Route]:
+        order = route.order
+        if 2 < len(order) <= 1000 and route.peak < 1e30:
+            order = anneal(route.clusters.graph, order, 600 * len(order), rng)
+        return self._routes(route.clusters, route.split, order)
+
+    def _at_random(self, rng: random.Random) -> Iterator[Route]:
         choice, split = rng.random(), rng.random() < 0.5
-        if choice < 0.35:
-            return self.across(rng, rng.choice([1, -1]))
+        if choice < 0.3:
+            return self._across(rng, rng.choice([1, -1]))
         if choice < 0.75:
-            return self.tree(rng.choice([16, 64, 256, 1024, 4096]), rng)
-        return self.routes(self.base(split), split, _sweep(self.base(split).graph, rng))
-
-
-def find_route(network: Network, pinned: int, batch: int, uses: int = 1) -> Route:
-    """The cheapest route found. The last `pinned` parts stay unmerged; `uses` networks will follow the route."""
-    if not network.whole:
-        return Route(0.0, False, [], [], 0, [], [])
-    search, count = _Search(network, pinned, batch), len(network.split)
-    best = min(*search.across(None, -1), *search.tree(64, None))
-    if count > 1000 and best.cost < 1e-6 * count:  # a wide, shallow circuit: nothing else will beat the sweep
-        return best
-    best = min(
-        best, *search.across(None, 1), *search.tree(256, None), *search.in_time(1), *search.in_time(-1)
-    )
-    # The search goes on for about as long as ten evaluations, counted in tries so that plans repeat exactly.
-    rng, tries = random.Random(0), 0
-    while (tries := tries + 1) * count * 12e-6 < min(
-        10 * uses * best.cost + 0.01, 0.05 + best.cost * uses, 2.0
-    ):
-        best = min(best, *search.at_random(rng))
-    return best
+            return self._tree(rng.choice([16, 64, 256, 256, 1024, 4096]), rng)
+        return self._routes(self._base(split), split, sweep(self._base(split).graph, rng))

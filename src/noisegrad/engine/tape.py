@@ -20,11 +20,12 @@ class Event(NamedTuple):
 
     TERMS: `rows` is the range of terms. FUNCTION: rows of (result, argument), and `detail` is its code.
     LIFT: rows of (node, flat index) into the one tensor. DOT: the result's node, and two tensors.
+    PROJECT: the results' nodes, and `detail` holds the nodes of the matrix and of the vector.
     """
 
     op: int
     rows: Any
-    detail: int = 0
+    detail: Any = None
     tensors: tuple[Dense, ...] = ()
 
 
@@ -228,6 +229,20 @@ class Tape:
         return (
             tensor if isinstance(tensor, Symbolic) else self.read(tensor, tensor.legs, np.arange(tensor.size))
         )
+
+    def project(self, tensor: Dense, vector: Symbolic) -> Symbolic:
+        """Contract a large tensor that the samples share with each sample's own, which has some of its legs."""
+        legs, steps, used = (
+            joined(tensor.legs, vector.legs),
+            strides(tensor.legs),
+            np.flatnonzero(vector.scales),
+        )
+        entries = np.add.outer(offsets(legs, legs, steps), offsets(vector.legs, vector.legs, steps)[used])
+        matrix = self.read(tensor, {}, entries.ravel()).nodes
+        columns = np.array([self.node(entry) for entry in zip(vector.scales[used], vector.nodes[used])])
+        nodes = self.allocate(len(entries), True) + np.arange(len(entries), dtype=np.int32)
+        self.record(Event(pr.PROJECT, nodes[:, None], (matrix, columns)))
+        return Symbolic(legs, np.ones(len(nodes)), nodes, True)
 
     def dot(self, a: Symbolic | Dense, b: Symbolic | Dense) -> Entry:
         """Contract two tensors that have the same legs."""

@@ -14,6 +14,7 @@ from noisegrad.engine.jit import (
     kernel,
     load,
     mul,
+    pick,
     store,
     total,
     zeros,
@@ -32,7 +33,7 @@ def _group(index: np.ndarray, factor: np.ndarray, m: np.ndarray, nodes: int, row
 @inner
 def _multiply(p: Program, matrix: Any, m: np.ndarray, nodes: int, source: int, target: int) -> None:
     index, factor, tables, v = p.index, p.factor, p.tables, zeros()
-    table, copies, stride = matrix.table, matrix.copies, matrix.stride
+    table, copies = matrix.table, matrix.copies
     for row in range(matrix.forward, matrix.backward, GROUP + 1):
         out, adding = target + at(index, 3 * row), at(factor, row) != 0
         i0, c0 = _group(index, factor, m, nodes, row + 1)
@@ -48,7 +49,7 @@ def _multiply(p: Program, matrix: Any, m: np.ndarray, nodes: int, source: int, t
                 if adding:
                     y = fma(1.0, load(m, out + lane, v), y)
                 store(m, out + lane, y)
-            out += stride
+            out += LANES
 
 
 @inner
@@ -57,7 +58,7 @@ def _multiply_back(
 ) -> None:
     """Carry the adjoint at `seed` back to `target`, and add each coefficient's adjoint to `sums`."""
     index, factor, tables, v = p.index, p.factor, p.tables, zeros()
-    table, copies, stride = matrix.table, matrix.copies, matrix.stride
+    table, copies = matrix.table, matrix.copies
     for row in range(matrix.backward, matrix.stop, GROUP + 1):
         column, adding = at(index, 3 * row), at(factor, row) != 0
         i0, c0 = _group(index, factor, m, nodes, row + 1)
@@ -68,7 +69,7 @@ def _multiply_back(
         for copy in range(copies):
             base = column + at(tables, table + copy)
             for lane in range(0, LANES, WIDTH):
-                x, g = load(m, source + base + lane, v), seed + copy * stride + lane
+                x, g = load(m, source + base + lane, v), seed + copy * LANES + lane
                 g0, g1, g2, g3 = (
                     load(m, g + i0, v),
                     load(m, g + i1, v),
@@ -90,20 +91,17 @@ def _multiply_back(
 @inner
 def _gather(tables: np.ndarray, step: Any, m: np.ndarray, source: int, tile: int) -> None:
     rows, v = step.table + step.tiles, zeros()
-    lanes, count, contiguous = rows + step.rows, step.lanes, step.contiguous
+    lanes, contiguous = rows + step.rows, step.contiguous
     for row in range(step.rows):
         x, out = source + at(tables, rows + row), tile + row * LANES
         for lane in range(0, LANES, WIDTH):
-            store(m, out + lane, load(m, x + lane, v) if contiguous else v)
-        if not contiguous:
-            for lane in range(count):
-                store(m, out + lane, at(m, x + at(tables, lanes + lane)))
+            store(m, out + lane, load(m, x + lane, v) if contiguous else pick(m, x, tables, lanes + lane))
 
 
 @inner
 def _scatter(tables: np.ndarray, step: Any, m: np.ndarray, tile: int, target: int, adding: int) -> None:
     rows, v = step.table + step.tiles, zeros()
-    lanes, count, contiguous = rows + step.rows, step.lanes, step.contiguous
+    lanes, contiguous = rows + step.rows, step.contiguous
     for row in range(step.rows):
         x, out = tile + row * LANES, target + at(tables, rows + row)
         if contiguous:
@@ -111,7 +109,7 @@ def _scatter(tables: np.ndarray, step: Any, m: np.ndarray, tile: int, target: in
                 y = load(m, x + lane, v)
                 store(m, out + lane, fma(1.0, load(m, out + lane, v), y) if adding else y)
         else:
-            for lane in range(count):
+            for lane in range(LANES - 1, -1, -1):  # spare lanes hold zero and point at the first
                 k = out + at(tables, lanes + lane)
                 store(m, k, at(m, x + lane) + at(m, k) if adding else at(m, x + lane))
 

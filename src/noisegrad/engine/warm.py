@@ -1,12 +1,15 @@
 """Compile the kernels ahead of use."""
 
+import random
 from collections.abc import Callable
 
 import numpy as np
 from numba.core import event
 
 from noisegrad.circuit import Circuit, Z
+from noisegrad.engine.graph import Node
 from noisegrad.engine.model import Model
+from noisegrad.engine.orders import anneal
 
 
 class _Notice(event.Listener):
@@ -26,5 +29,7 @@ def warm_up(notify: Callable[[], object] | None = None) -> None:
     """Load the kernels, calling `notify` first if they have to be compiled. Do this before starting workers."""
     circuit = Circuit(1)
     circuit.rx(circuit.weights((1,))[0], 0)
+    chain = {i: Node(1.0, {}) for i in range(2)}
     with event.install_listener("numba:compile", _Notice(notify)):
         Model(circuit, Z(0))(np.zeros(1))
+        anneal(chain, list(chain), 1, random.Random(0))

@@ -1,0 +1,55 @@
+"""The kernels in other settings: a processor without AVX-512, bounds checking, cold and read-only starts."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+CHECK = """
+import numpy as np, oracle, noisegrad as ng
+from noisegrad.engine import routes, warm_up
+warm_up(lambda: print("compiled"))
+routes.MOST_TERMS = 10_000
+for seed, wires in enumerate([3, 6, 6]):
+    rng = np.random.default_rng(seed)
+    circuit = oracle.random_circuit(rng, wires, 8, 2, 1)
+    model = ng.Model(circuit, oracle.random_outputs(rng, circuit))
+    weights, x = rng.normal(size=2), rng.normal(size=(3, 1))
+    values, pull = model.vjp(weights, x)
+    np.testing.assert_allclose(values, oracle.evaluate(circuit, model.outputs, weights, x), atol=1e-11)
+    expected = oracle.differentiate(lambda w: np.vdot(model(w, x), values), weights)
+    np.testing.assert_allclose(pull(values)[0], expected, atol=1e-6)
+"""
+
+# As root no folder is read-only, so the call with which Numba tests a cache folder is made to fail.
+NO_WRITABLE_FOLDER = """
+import tempfile
+def refuse(*args, **options):
+    raise PermissionError
+tempfile.TemporaryFile = refuse
+"""
+
+
+def start(code, cache, **variables):
+    paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
+    environment = (
+        os.environ | variables | {"NUMBA_CACHE_DIR": str(cache), "PYTHONPATH": os.pathsep.join(paths)}
+    )
+    return subprocess.Popen([sys.executable, "-c", code], env=environment, stdout=subprocess.PIPE, text=True)
+
+
+def output(process):
+    text = process.communicate()[0]
+    assert process.returncode == 0
+    return text.strip()
+
+
+def test_cold_starts_at_once_on_a_generic_processor_leave_a_good_cache(tmp_path):
+    cold = [start(CHECK, tmp_path, NUMBA_CPU_NAME="generic") for _ in range(2)]
+    assert "compiled" in [output(process) for process in cold]
+    assert output(start(CHECK, tmp_path, NUMBA_CPU_NAME="generic")) == ""
+
+
+def test_with_bounds_checking_and_no_writable_cache(tmp_path):
+    assert output(start(NO_WRITABLE_FOLDER + CHECK, tmp_path, NUMBA_BOUNDSCHECK="1")) == "compiled"
+    assert not list(tmp_path.rglob("*.nbc"))
