@@ -24,6 +24,8 @@ from .errors import NoisegradError as NoisegradError
 from .errors import TooLargeError as TooLargeError
 from .interop.pennylane import from_pennylane as from_pennylane
 from .interop.pennylane import to_pennylane as to_pennylane
+from .interop.qiskit import fixed_angles as fixed_angles
+from .interop.qiskit import from_aer as from_aer
 from .interop.qiskit import from_qasm as from_qasm
 from .interop.qiskit import from_qiskit as from_qiskit
 from .interop.qiskit import to_qasm as to_qasm
