@@ -49,6 +49,7 @@ class _QNN(BaseEstimator):
         prediction_shots: int | None = None,
         mitigation: str | None = None,
         anneal: float | None = None,
+        anneal_from: float | None = None,
         random_state: Any = 0,
     ) -> None:
         vars(self).update({name: value for name, value in locals().items() if name != "self"})

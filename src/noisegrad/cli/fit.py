@@ -20,6 +20,9 @@ def train(
     target: str | None = None,
     noise: list[str] | None = None,
     test_noise: list[str] | None = None,
+    backend: str | None = None,
+    scale: float | None = None,
+    idle: bool | None = None,
     seed: int = 0,
     task: str = "auto",
     ignore: list[str] | None = None,
@@ -48,6 +51,7 @@ def train(
     threshold: str | None = None,
     mitigation: str | None = None,
     anneal: float | None = None,
+    anneal_from: float | None = None,
 ) -> None:
     """Train a classifier or regressor on a CSV file under noise, and write the model and its report.
 
@@ -57,6 +61,9 @@ def train(
         target: The column to predict.
         noise: CHANNEL:STRENGTH, with an optional @PLACEMENT, such as depolarizing:0.02. May be repeated.
         test_noise: Also score the trained model under this noise, or under none.
+        backend: Train under a device's calibration: a Qiskit fake backend's name, or a saved calibration.
+        scale: Multiply the backend's errors by this.
+        idle: Let the backend's qubits relax while they wait.
         seed: Picks the split, the first weights and the shots.
         task: classify or regress. auto regresses on numbers with fractions or over 20 values.
         ignore: A column that is not a feature. May be repeated.
@@ -74,7 +81,7 @@ def train(
         test: The share of rows to hold out for the reported score; 0.25 unless given.
         folds: Cross-validate over this many folds, then train on all rows.
         optimizer: adam, nesterov, gd or spsa.
-        learning_rate: 0.05 unless given.
+        learning_rate: 0.02 unless given.
         steps: 300 unless given.
         batch_size: 128 unless given.
         init: uniform, normal or zeros.
@@ -84,22 +91,32 @@ def train(
         measurement: z, or learned: train the basis and the outcome weights.
         threshold: trained, or midway between the class means.
         mitigation: none, zne, readout or zne+readout.
-        anneal: The share of the steps over which the noise rises from zero.
+        anneal: The share of the steps over which the noise moves to its true strength.
+        anneal_from: The multiple of the true strength that annealing starts at; 6 unless given.
     """
     options: dict[str, Any] = {name: value for name, value in locals().items() if value is not None}
     del options["out"]
+    device = {name: options.pop(name) for name in ("scale", "idle") if name in options}
+    if options.pop("backend", None) is None and device:
+        raise NoisegradError("--scale and --idle describe a device, so they need --backend.")
     _check_directory(out)
 
     from rich.console import Console
     from rich.progress import Progress
 
-    from noisegrad.learn import fit
+    from noisegrad.circuit import NoiseModel
+    from noisegrad.learn import Classification, fit, parse_noise
 
+    if backend is not None:
+        calibrated = NoiseModel.from_backend(backend, transpile=True, **device)
+        options["noise"] = parse_noise(noise or [], Classification.placement, calibrated)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         line = bar.add_task("Training", total=None)
         predictor = fit(on_step=lambda p: bar.update(line, completed=p.done, total=p.total), **options)
     _write(predictor, out)
+    if backend is not None:
+        options["noise"].calibration.save(out / "calibration.json")
 
 
 def predict(
@@ -168,4 +185,8 @@ def _write(predictor: "Predictor", out: Path) -> None:
     for name, score in scores.items():
         if score is not None:
             print(f"  {name:22}{score:.3f}")
+    if needed := summary["shots_needed"]:
+        print(
+            f"Shots for a prediction to stand out from shot noise: {needed['median']:,.0f} for half of those rows, {needed['ninety_percent']:,.0f} for 90%"
+        )
     print(f"Wrote {path} and {out / 'report.html'}")

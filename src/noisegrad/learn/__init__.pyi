@@ -4,10 +4,15 @@ from .costs import cost_observable as cost_observable
 from .data import DATASETS as DATASETS
 from .data import Dataset as Dataset
 from .data import load_data as load_data
+from .fitting import default_circuit as default_circuit
+from .fitting import fit as fit
 from .heads import LOSSES as LOSSES
+from .noise_text import parse_noise as parse_noise
+from .predictor import Predictor as Predictor
 from .preprocessing import SCALINGS as SCALINGS
 from .record import Run as Run
 from .record import Training as Training
+from .sampled import Sampled as Sampled
 from .settings import GRADIENTS as GRADIENTS
 from .settings import INITS as INITS
 from .settings import MITIGATIONS as MITIGATIONS
@@ -24,7 +29,3 @@ from .task import Task as Task
 from .training import Progress as Progress
 from .training import train as train
 from .training import train_runs as train_runs
-from .fitting import default_circuit as default_circuit
-from .fitting import fit as fit
-from .noise_text import parse_noise as parse_noise
-from .predictor import Predictor as Predictor

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -53,21 +54,29 @@ class Device:
         self.seeds = seeds
         self.build = build
         self._full = np.stack([p.strengths for p in placed])
-        self._amounts = np.array(
-            [
-                op.kind.role == "channel" and name not in _NOT_AMOUNTS
-                for op in self.circuit.operations
-                for name, _ in _constants(op)
-            ],
-            bool,
-        )
         self.begin("setup", 0)
 
-    def begin(self, purpose: str, step: int, noise_share: float = 1.0) -> None:
+    @functools.cached_property
+    def _amounts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Which strengths say how much of a channel is applied, and the most that each may be scaled by."""
+        amounts, ceilings = [], np.full(self._full.shape, np.inf)
+        for op in self.circuit.operations:
+            names = [name for name, _ in _constants(op)]
+            amounts += [op.kind.role == "channel" and name not in _NOT_AMOUNTS for name in names]
+            chances = [
+                len(amounts) - len(names) + i
+                for i, name in enumerate(names)
+                if name not in (*_NOT_AMOUNTS, "time")
+            ]
+            ceilings[:, chances] = 1 / np.maximum(self._full[:, chances].sum(axis=1, keepdims=True), 1e-300)
+        return np.array(amounts, bool), ceilings
+
+    def begin(self, purpose: str, step: int, noise_factor: float = 1.0) -> None:
         """Start a stretch of measurements with fresh random numbers and no shots spent."""
-        self.strengths = (
-            self._full if noise_share == 1 else self._full * np.where(self._amounts, noise_share, 1)
-        )
+        self.strengths = self._full
+        if noise_factor != 1:
+            amounts, ceilings = self._amounts
+            self.strengths = np.where(amounts, self._full * np.minimum(noise_factor, ceilings), self._full)
         self.shots_spent = 0
         self._key = (purpose, step)
         self._generators: list[np.random.Generator] = []

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from noisegrad.circuit import NoiseModel, average_infidelity
+from noisegrad.circuit.device import DeviceNoise
 from noisegrad.circuit.symbols import sources
 from noisegrad.engine import Model
 from noisegrad.learn import heads
@@ -75,6 +76,7 @@ def summarise(training: Training, dataset: Dataset, options: dict[str, Any]) -> 
         "parameters": training.parameters.shape[1],
         "cost": task.formula,
         "prediction_shots": task.shots_per_prediction(training.settings),
+        "device": noise.place(task.circuit).summary() if isinstance(noise, DeviceNoise) else None,
         "notes": [],
         "settings": options | dataclasses.asdict(training.settings),
         "versions": {name: importlib.metadata.version(name) for name in ("noisegrad", "numpy", "numba")},

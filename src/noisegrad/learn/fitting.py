@@ -18,12 +18,13 @@ from noisegrad.learn.heads import Affine
 from noisegrad.learn.noise_text import parse_noise
 from noisegrad.learn.predictor import Predictor
 from noisegrad.learn.record import Run, Training
+from noisegrad.learn.sampler import MAX_TABLE_WIRES
 from noisegrad.learn.settings import Settings, check_choice, check_count
 from noisegrad.learn.supervised import Classification, Regression, Supervised
 from noisegrad.learn.training import Progress, train_runs
 
 KINDS: dict[str, type[Supervised]] = {"classify": Classification, "regress": Regression}
-_DEFAULTS = {"learning_rate": 0.05, "steps": 300, "batch_size": 128}
+_DEFAULTS = {"learning_rate": 0.02, "steps": 300, "batch_size": 128}
 _DEFAULT_QUBITS = 4
 _MOST_NUMBERED_CLASSES = 20
 
@@ -90,7 +91,9 @@ def fit(
     else:
         scored = kept = train([seed])
     summary = summarise(scored, dataset, {**design, **task_options, "seed": seed})
-    return _predictor(kept, dataset.columns, summary)
+    predictor = _predictor(kept, dataset.columns, summary)
+    summary["shots_needed"] = _shots_needed(predictor, scored)
+    return predictor
 
 
 def default_circuit(
@@ -168,3 +171,17 @@ def _predictor(training: Training, columns: list[str], summary: dict[str, Any]) 
         classes=task.classes.tolist() if isinstance(task, Classification) else None,
         summary=summary,
     )
+
+
+def _shots_needed(predictor: Predictor, training: Training) -> dict[str, float] | None:
+    """The shots at which half, and nine in ten, of the held-out predictions stand out from shot noise."""
+    task = training.task
+    if (
+        not isinstance(task, Classification)
+        or "train" in task.metric
+        or predictor.read_wires > MAX_TABLE_WIRES
+    ):
+        return None
+    rows = task.split(training.runs[0].seed)[task.metric.partition("_")[0]]
+    needed = predictor.shots_needed(task.features[rows[:: 1 + len(rows) // 500]])
+    return dict(zip(("median", "ninety_percent"), np.quantile(needed, [0.5, 0.9], method="higher").tolist()))

@@ -74,9 +74,9 @@ class Group:
         (_, coefficient, readings), *others = self.products
         if not others and all(r.level == 0 for r in readings):
             value = coefficient * math.prod(r.swing for r in readings)
-            return -value, value
+            return value, -value
         if not others and all(abs(r.level) == abs(r.swing) for r in readings):
-            return 0.0, coefficient * math.prod(2 * r.level for r in readings)
+            return coefficient * math.prod(2 * r.level for r in readings), 0.0
         return None
 
     def observable(self) -> Observable:
@@ -87,11 +87,14 @@ class Group:
         )
 
 
-def group_outputs(outputs: Sequence[Any]) -> tuple[np.ndarray, list[Group]]:
-    """The constant part of each column of the outputs, and the groups that measure the rest."""
+def group_outputs(outputs: Sequence[Any], tilted: bool = True) -> tuple[np.ndarray, list[Group]]:
+    """The constant part of each column of the outputs, and the groups that measure the rest.
+
+    A one-wire factor is measured along its own axis if that may be `tilted`, and else along X, Y and Z.
+    """
     constants: list[float] = []
     groups: list[Group] = []
-    products = itertools.islice(_products(outputs, constants), MAX_PRODUCTS + 1)
+    products = itertools.islice(_products(outputs, constants, tilted), MAX_PRODUCTS + 1)
     for count, product in enumerate(products):
         if not product.readings:
             constants[product.column] += product.coefficient
@@ -109,11 +112,11 @@ def group_outputs(outputs: Sequence[Any]) -> tuple[np.ndarray, list[Group]]:
     return np.array(constants), groups
 
 
-def _products(outputs: Sequence[Any], constants: list[float]) -> Iterator[Product]:
+def _products(outputs: Sequence[Any], constants: list[float], tilted: bool) -> Iterator[Product]:
     for column, observable in enumerate(itertools.chain.from_iterable(map(_columns, outputs))):
         constants.append(0.0)
         for coefficient, factors in observable.terms:
-            for choice in itertools.product(*map(_expand, factors)) if coefficient else ():
+            for choice in itertools.product(*(_expand(f, tilted) for f in factors)) if coefficient else ():
                 scale = coefficient * math.prod(weight for weight, _ in choice)
                 yield Product(column, scale, tuple(r for _, readings in choice for r in readings))
 
@@ -131,9 +134,9 @@ def _columns(output: Any) -> Iterator[Observable]:
         )
 
 
-def _expand(factor: Factor) -> list[tuple[float, tuple[Reading, ...]]]:
+def _expand(factor: Factor, tilted: bool) -> list[tuple[float, tuple[Reading, ...]]]:
     """A factor as a weighted sum of products of readings."""
-    if len(factor.wires) == 1 and np.count_nonzero(factor.table[1:]) > 0:
+    if len(factor.wires) == 1 and 1 <= np.count_nonzero(factor.table[1:]) <= (3 if tilted else 1):
         level, vector = factor.table[0], factor.table[1:]
         # Opposite directions are one measurement, so the axis takes the sign that is positive.
         swing = math.copysign(math.hypot(*vector), vector.sum() or vector[vector != 0][0])

@@ -6,7 +6,7 @@ import numpy as np
 
 from noisegrad.errors import NoisegradError
 from noisegrad.learn import optimizers
-from noisegrad.learn.restarts import restart_stuck_qubits
+from noisegrad.learn.restarts import Restarts
 from noisegrad.learn.task import Objective
 
 _CURVE = "curve."
@@ -21,6 +21,7 @@ class Loop:
         self.settings = objective.settings
         self.state = state
         self._columns = {step: column for column, step in enumerate(self.settings.recorded_steps)}
+        self._restarts = Restarts(objective) if self.settings.restart_every else None
         if not state:
             state.update(optimizers.start(objective.initial()), step=np.array(0), shots=np.array(0.0))
             self._record()
@@ -39,13 +40,12 @@ class Loop:
 
     def advance(self) -> None:
         step, settings = self.step, self.settings
-        ramp = settings.anneal * settings.steps
-        self.device.begin("training", step, noise_share=step / ramp if step < ramp else 1.0)
+        self.device.begin("training", step, settings.noise_factor(step))
         optimizers.UPDATES[settings.optimizer](self.state, self._gradient, step, settings)
         if not np.isfinite(self.parameters).all():
             raise NoisegradError(f"Training diverged at step {step + 1}. Lower the learning rate.")
-        if settings.restart_every:
-            restart_stuck_qubits(self.objective, self.state, step + 1)
+        if self._restarts is not None:
+            self._restarts(self.state, step + 1)
         self.state["shots"] += self.device.shots_spent
         self.state["step"] += 1
         if self.step in self._columns:

@@ -69,6 +69,16 @@ class Meter:
             [c * reader(weights, inputs, strengths[:, columns]) for c, reader, columns in self._parts]
         )
 
+    def covariance(self, weights: np.ndarray, inputs: np.ndarray | None) -> np.ndarray:
+        """The covariance of the outputs of `measure_many` under shot noise, on two last axes."""
+        parts = []
+        for coefficient, reader, columns in self._parts:
+            assert isinstance(reader, Sampler)
+            parts.append(
+                coefficient**2 * reader.covariance(weights, inputs, self.device.strengths[:, columns])
+            )
+        return _total(parts)
+
     def vjp(self, weights: np.ndarray, inputs: np.ndarray | None) -> tuple[np.ndarray, Pull]:
         """The values, and a function from their cotangents to those of the weights and inputs."""
         values, pulls = [], []

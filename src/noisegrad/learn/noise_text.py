@@ -18,12 +18,15 @@ def add_channel(noise: NoiseModel, channel: str, strength: Any, placement: Seque
 
 
 def parse_noise(
-    noise: NoiseModel | str | Sequence[str] | None, placement: Sequence[str]
+    noise: NoiseModel | str | Sequence[str] | None, placement: Sequence[str], onto: NoiseModel | None = None
 ) -> NoiseModel | None:
-    """The model for texts such as "depolarizing:0.02", "readout:0.01,0.03" or "bit_flip:0.1@layers"."""
+    """The model for texts such as "depolarizing:0.02", "readout:0.01,0.03" or "bit_flip:0.1@layers".
+
+    The rules are added to `onto`, if that is given.
+    """
     if noise is None or isinstance(noise, NoiseModel):
         return noise
-    model = NoiseModel()
+    model = onto or NoiseModel()
     for text in noise if isinstance(noise, (list, tuple)) else [noise]:
         if str(text).strip().lower() == "none":
             continue

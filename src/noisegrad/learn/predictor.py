@@ -23,11 +23,11 @@ from noisegrad.learn.heads import Affine
 from noisegrad.learn.meter import Meter
 from noisegrad.learn.network import readings
 from noisegrad.learn.preprocessing import Scaler
+from noisegrad.learn.sampled import REFERENCE_SHOTS, shots_to_resolve
 
 FILE_NAME = "model.json"
 FORMAT = "noisegrad-model"
 FORMAT_VERSION = 1
-_ROWS_PER_CALL = 4096
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,13 +60,17 @@ class Predictor:
 
         `data` is an array, or a DataFrame or the path of a CSV file, whose columns are matched by name.
         """
+        return self._scores(self._meter, data, encoding)
+
+    def _chunks(self, data: Any, encoding: str, size: int) -> list[np.ndarray]:
+        """The circuit's inputs, a few rows at a time."""
         values = self.scaler(features_by_name(data, self.columns, encoding))[None]
         inputs = values if self.before is None else self.before(values)
-        self._meter.device.begin("prediction", 0)
-        chunks = [
-            self._meter.measure(self.weights[None], inputs[:, start : start + _ROWS_PER_CALL])
-            for start in range(0, inputs.shape[1], _ROWS_PER_CALL)
-        ]
+        return [inputs[:, start : start + size] for start in range(0, inputs.shape[1], size)]
+
+    def _scores(self, meter: Meter, data: Any, encoding: str) -> np.ndarray:
+        meter.device.begin("prediction", 0)
+        chunks = [meter.measure(self.weights[None], chunk) for chunk in self._chunks(data, encoding, 4096)]
         return self.after(np.concatenate(chunks, axis=1))[0]
 
     def predict(self, data: Any, encoding: str = "utf-8-sig") -> np.ndarray:
@@ -79,6 +83,22 @@ class Predictor:
         if self.classes is None:
             raise NoisegradError("A regression has no class probabilities. Use predict.")
         return np.exp(heads.log_probabilities(self.scores(data, encoding)))
+
+    def shots_needed(self, data: Any, sigmas: float = 2.0, encoding: str = "utf-8-sig") -> np.ndarray:
+        """For each row, the shots at which its class leads the next by `sigmas` deviations of shot noise."""
+        if self.classes is None:
+            raise NoisegradError("shots_needed measures the lead of one class, so it is for classification.")
+        scores, matrix = self._scores(self._make_meter(None), data, encoding), self.after.matrix[0]
+        if len(self.classes) == 2:
+            scores, matrix = (np.pad(array, [(0, 0), (1, 0)]) for array in (scores, matrix))
+        second, first = np.argsort(scores, axis=1)[:, -2:].T
+        direction = (matrix[:, first] - matrix[:, second]).T
+        meter = self._make_meter(REFERENCE_SHOTS)
+        chunks = [
+            meter.covariance(self.weights[None, None], c)[0, 0] for c in self._chunks(data, encoding, 64)
+        ]
+        variance = np.einsum("ri,rij,rj->r", direction, np.concatenate(chunks), direction)
+        return shots_to_resolve(np.diff(np.sort(scores)[:, -2:])[:, 0] ** 2, variance, sigmas)
 
     def save(self, directory: str | os.PathLike) -> Path:
         """Write `model.json` in `directory`, whole or not at all."""
@@ -124,8 +144,11 @@ class Predictor:
 
     @functools.cached_property
     def _meter(self) -> Meter:
+        return self._make_meter(self.shots)
+
+    def _make_meter(self, shots: int | None) -> Meter:
         device = Device([Placed(self.circuit)], Seeds([self.seed]), Model)
-        return Meter(device, readings(self.measurement, range(self.read_wires)), self.shots, self.mitigation)
+        return Meter(device, readings(self.measurement, range(self.read_wires)), shots, self.mitigation)
 
     def __getstate__(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self)}

@@ -25,7 +25,8 @@ class Scaler(NamedTuple):
         values = (features - self.centre) @ self.matrix + self.offset
         if self.scaling == "angle":
             # Angles wrap around, so an outlier would otherwise look like a value from the middle.
-            values = np.clip(values, 0, np.pi)
+            # The floor is not quite zero, so that a row can always be normalised as amplitudes.
+            values = np.clip(values, 1e-12, np.pi)
         if self.scaling == "pad-normalize":
             values = np.hstack([values, np.tile(_PADDING, (len(values), 1))])
             values /= np.linalg.norm(values, axis=1, keepdims=True)

@@ -6,8 +6,9 @@ Both readers take weights (runs, sets, weights), inputs (runs, rows, inputs) or 
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 MAX_TABLE_WIRES = 12
 MAX_SAMPLED_BITS = 10**9
 _BITS_PER_CALL = 4_000_000
+_PILOT_SHOTS = 2_000
 
 
 class Exact:
@@ -56,33 +58,40 @@ class Sampler:
     ) -> None:
         self.device = device
         self.shots = shots
-        self.constants, groups = group_outputs(outputs)
+        # The engine applies readout error to each Pauli operator, which a tilted axis would not reproduce.
+        tilted = all(op.kind.role != "readout" for op in circuit.operations)
+        self.constants, groups = group_outputs(outputs, tilted)
         if calibration is not None and (calibration[:, 0] == calibration[:, 1]).any():
             raise NoisegradError("Readout error cannot be inverted: a wire reads the same for 0 and for 1.")
         self._draws = [
-            _choose(group, calibration)(self, group, group.turned(circuit), calibration) for group in groups
+            _choose(group, calibration)(device, circuit, group, len(self.constants), calibration)
+            for group in groups
         ]
 
     def __call__(self, weights: np.ndarray, inputs: np.ndarray | None, strengths: np.ndarray) -> np.ndarray:
-        runs, sets, _ = weights.shape
-        rows = 1 if inputs is None else inputs.shape[1]
+        runs, sets, rows = _shape(weights, inputs)
         self.device.shots_spent += len(self._draws) * self.shots * sets * rows
         values = np.tile(self.constants, (runs, sets, rows, 1))
         for draw in self._draws:
-            values += draw(weights, inputs, strengths)
+            values += draw.mean(self.shots, weights, inputs, strengths)
         return values
+
+    def covariance(self, weights: np.ndarray, inputs: np.ndarray | None, strengths: np.ndarray) -> np.ndarray:
+        """The covariance of what a call gives, on two last axes."""
+        total = np.zeros((*_shape(weights, inputs), *self.constants.shape * 2))
+        for draw in self._draws:
+            total += draw.covariance(weights, inputs, strengths)
+        return total / self.shots
 
 
 class _Draw:
-    """One way to sample a group. All give the same statistics."""
+    """Samples one group by drawing whole bit strings, which works at any width. Subclasses are shortcuts."""
 
     def __init__(
-        self, sampler: Sampler, group: Group, circuit: Circuit, calibration: np.ndarray | None
+        self, device: Device, circuit: Circuit, group: Group, width: int, calibration: np.ndarray | None
     ) -> None:
-        self.device, self.shots, self.width = sampler.device, sampler.shots, len(sampler.constants)
-        self.group = group
-        self.calibration = calibration
-        self.exact = Exact(self.device.build(circuit, self.outputs()))
+        self.device, self.group, self.width, self.calibration = device, group, width, calibration
+        self.exact = Exact(device.build(group.turned(circuit), self.outputs()))
 
     def outputs(self) -> list[Any]:
         return [Z(0)]
@@ -94,63 +103,95 @@ class _Draw:
             signs = (2 * signs - zero - one) / (zero - one)
         return self.group.values(signs, self.width)
 
-    def __call__(self, weights: np.ndarray, inputs: np.ndarray | None, strengths: np.ndarray) -> np.ndarray:
-        """Draws whole bit strings, which works at any width."""
-        wires, rows = self.group.wires, 1 if inputs is None else inputs.shape[1]
-        if self.shots * len(wires) > MAX_SAMPLED_BITS:
-            raise TooLargeError(
-                f"{self.shots:,} shots of {len(wires)} wires are more than {MAX_SAMPLED_BITS:,} bits. "
-                "Take fewer shots."
+    def _shots(
+        self, shots: int, weights: np.ndarray, inputs: np.ndarray | None, strengths: np.ndarray
+    ) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
+        """The value of each shot, for each run, set and row in turn."""
+        for run, variant, row in np.ndindex(_shape(weights, inputs)):
+            bits = self.exact.model.sample(
+                weights[run, variant],
+                None if inputs is None else inputs[run, row],
+                shots=shots,
+                wires=self.group.wires,
+                seed=int(self.device.generators[run].integers(2**63)),
+                strengths=strengths[run],
             )
-        most = max(1, _BITS_PER_CALL // len(wires))
-        total = np.zeros((*weights.shape[:2], rows, self.width))
-        for run, variant, row in np.ndindex(total.shape[:3]):
-            for start in range(0, self.shots, most):
-                bits = self.exact.model.sample(
-                    weights[run, variant],
-                    None if inputs is None else inputs[run, row],
-                    shots=min(most, self.shots - start),
-                    wires=wires,
-                    seed=int(self.device.generators[run].integers(2**63)),
-                    strengths=strengths[run],
-                )
-                total[run, variant, row] += self.values(bits, run).sum(axis=0)
-        return total / self.shots
+            yield (run, variant, row), self.values(bits, run)
+
+    def mean(
+        self, shots: int, weights: np.ndarray, inputs: np.ndarray | None, strengths: np.ndarray
+    ) -> np.ndarray:
+        wires = len(self.group.wires)
+        if shots * wires > MAX_SAMPLED_BITS:
+            raise TooLargeError(
+                f"{shots:,} shots of {wires} wires are more than {MAX_SAMPLED_BITS:,} bits. Take fewer shots."
+            )
+        most = max(1, _BITS_PER_CALL // wires)
+        total = np.zeros((*_shape(weights, inputs), self.width))
+        for start in range(0, shots, most):
+            for index, values in self._shots(min(most, shots - start), weights, inputs, strengths):
+                total[index] += values.sum(axis=0)
+        return total / shots
+
+    def covariance(self, weights: np.ndarray, inputs: np.ndarray | None, strengths: np.ndarray) -> np.ndarray:
+        """That of a single shot, estimated from a pilot sample."""
+        total = np.zeros((*_shape(weights, inputs), self.width, self.width))
+        for index, values in self._shots(_PILOT_SHOTS, weights, inputs, strengths):
+            total[index] = np.cov(values.T)
+        return total
 
 
 class _Multinomial(_Draw):
-    def __init__(
-        self, sampler: Sampler, group: Group, circuit: Circuit, calibration: np.ndarray | None
-    ) -> None:
-        super().__init__(sampler, group, circuit, calibration)
-        outcomes = np.array(list(itertools.product((0, 1), repeat=len(group.wires))))
-        runs = range(1 if calibration is None else len(calibration))
-        self.tables = np.stack([self.values(outcomes, run) for run in runs])[:, None]
-
     def outputs(self) -> list[Any]:
         return [Probabilities(self.group.wires)]
 
-    def __call__(self, weights: np.ndarray, inputs: np.ndarray | None, strengths: np.ndarray) -> np.ndarray:
+    @functools.cached_property
+    def tables(self) -> np.ndarray:
+        """The value of each outcome: (runs or 1, 1, outcomes, outputs)."""
+        outcomes = np.array(list(itertools.product((0, 1), repeat=len(self.group.wires))))
+        runs = range(1 if self.calibration is None else len(self.calibration))
+        return np.stack([self.values(outcomes, run) for run in runs])[:, None]
+
+    def chances(self, weights: np.ndarray, inputs: np.ndarray | None, strengths: np.ndarray) -> np.ndarray:
         chances = np.maximum(self.exact(weights, inputs, strengths), 0)
-        chances /= chances.sum(axis=-1, keepdims=True)
-        counts = np.stack([rng.multinomial(self.shots, p) for rng, p in zip(self.device.generators, chances)])
-        return (counts / self.shots) @ self.tables
+        return chances / chances.sum(axis=-1, keepdims=True)
+
+    def mean(
+        self, shots: int, weights: np.ndarray, inputs: np.ndarray | None, strengths: np.ndarray
+    ) -> np.ndarray:
+        chances = self.chances(weights, inputs, strengths)
+        counts = np.stack([rng.multinomial(shots, p) for rng, p in zip(self.device.generators, chances)])
+        return (counts / shots) @ self.tables
+
+    def covariance(self, weights: np.ndarray, inputs: np.ndarray | None, strengths: np.ndarray) -> np.ndarray:
+        chances = self.chances(weights, inputs, strengths)
+        deviations = self.tables[:, :, None] - (chances @ self.tables)[..., None, :]
+        return (deviations * chances[..., None]).mT @ deviations
 
 
-class _Binomial(_Draw):
+class _Binomial(_Multinomial):
+    """For a group with two values, whose mean gives their chances at any width."""
+
     def outputs(self) -> list[Any]:
         return [self.group.observable()]
 
-    def __call__(self, weights: np.ndarray, inputs: np.ndarray | None, strengths: np.ndarray) -> np.ndarray:
-        miss, hit = self.group.two_values() or (0, 0)
-        chances = np.clip((self.exact(weights, inputs, strengths) - miss) / (hit - miss), 0, 1)
-        counts = np.stack([rng.binomial(self.shots, p) for rng, p in zip(self.device.generators, chances)])
-        return (miss + (hit - miss) * counts / self.shots) * (
-            np.arange(self.width) == self.group.products[0].column
-        )
+    @functools.cached_property
+    def tables(self) -> np.ndarray:
+        table = np.zeros((1, 1, 2, self.width))
+        table[..., self.group.products[0].column] = self.group.two_values()
+        return table
+
+    def chances(self, weights: np.ndarray, inputs: np.ndarray | None, strengths: np.ndarray) -> np.ndarray:
+        hit, miss = self.tables[0, 0, :, self.group.products[0].column]
+        chance = np.clip((self.exact(weights, inputs, strengths) - miss) / (hit - miss), 0, 1)
+        return np.concatenate([chance, 1 - chance], axis=-1)
 
 
 def _choose(group: Group, calibration: np.ndarray | None) -> type[_Draw]:
     if calibration is None and group.two_values():
         return _Binomial
     return _Multinomial if len(group.wires) <= MAX_TABLE_WIRES else _Draw
+
+
+def _shape(weights: np.ndarray, inputs: np.ndarray | None) -> tuple[int, int, int]:
+    return len(weights), weights.shape[1], 1 if inputs is None else inputs.shape[1]

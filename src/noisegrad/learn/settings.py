@@ -50,7 +50,8 @@ class Settings:
             parameter-shift with them.
         shots: Shots per circuit evaluation in training. None trains on exact values.
         mitigation: "zne" (zero-noise extrapolation), "readout" (readout inversion), both or "none".
-        anneal: The share of the steps over which the noise rises from zero to its full strength.
+        anneal: The share of the steps over which the noise moves to its true strength.
+        anneal_from: The multiple of the true strength that annealing starts at. Probabilities stop at 1.
         restart_every: Steps between restarts of stuck qubits in state preparation. 0 never restarts.
         record_every: Steps between recorded metrics. The first and last steps are always recorded.
     """
@@ -65,6 +66,7 @@ class Settings:
     shots: int | None = None
     mitigation: str = "none"
     anneal: float = 0.0
+    anneal_from: float = 6.0
     restart_every: int = 0
     record_every: int = 1
 
@@ -75,6 +77,7 @@ class Settings:
         check_choice("mitigation", self.mitigation, MITIGATIONS)
         check_range("learning_rate", self.learning_rate)
         check_range("anneal", self.anneal, 1)
+        check_range("anneal_from", self.anneal_from)
         check_count("steps", self.steps, 0, MAX_STEPS)
         check_count("restart_every", self.restart_every, 0)
         check_count("record_every", self.record_every)
@@ -105,3 +108,8 @@ class Settings:
     def recorded_steps(self) -> list[int]:
         """The steps after which metrics are recorded. Step 0 is the untrained circuit."""
         return [*range(0, self.steps, self.record_every), self.steps]
+
+    def noise_factor(self, step: int) -> float:
+        """The multiple of the true noise that this step trains under."""
+        ramp = self.anneal * self.steps
+        return self.anneal_from + (1 - self.anneal_from) * step / ramp if step < ramp else 1.0

@@ -49,7 +49,7 @@ class ShiftRule:
             (n, *term) for n, (op, i) in enumerate(slots) for term in shift_terms(op.kind.frequencies[i])
         ]
         self._angle, self._shift, self._coefficient = map(np.array, zip(*terms))
-        self._angles = build(assemble(circuit, []), [Value(op.parameters[i]) for op, i in slots])
+        self.angles = build(assemble(circuit, []), [Value(op.parameters[i]) for op, i in slots])
 
     def _trainable(self, op: Operation) -> list[int]:
         return [i for i, p in enumerate(op.parameters) if any(s in self._wanted for s, _ in sources([p]))]
@@ -66,8 +66,13 @@ class ShiftRule:
 
         return assemble(circuit, map(shifted, circuit.operations), circuit.num_weights + self.num_angles)
 
-    def slopes(self, measure_many: Callable[[np.ndarray], np.ndarray], weights: np.ndarray) -> np.ndarray:
-        """The derivative of every output for every angle: (runs, angles, rows, outputs)."""
+    def slopes(
+        self, measure_many: Callable[[np.ndarray], np.ndarray], weights: np.ndarray, power: int = 1
+    ) -> np.ndarray:
+        """The derivative of every output for every angle: (runs, angles, rows, outputs).
+
+        With `power` 2, variances of the outputs give the variances of those derivatives.
+        """
         padded = np.pad(weights, [(0, 0), (0, self.num_angles)])[:, None]
         slopes = None
         for start in range(0, len(self._angle), _SHIFTS_PER_CALL):
@@ -79,7 +84,7 @@ class ShiftRule:
             if slopes is None:
                 slopes = np.zeros((len(weights), self.num_angles, *values.shape[2:]))
             for n, (angle, coefficient) in enumerate(zip(angles, self._coefficient[block])):
-                slopes[:, angle] += coefficient * values[:, n]
+                slopes[:, angle] += coefficient**power * values[:, n]
         assert slopes is not None
         return slopes
 
@@ -87,5 +92,5 @@ class ShiftRule:
         self, d_angles: np.ndarray, weights: np.ndarray, inputs: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """From cotangents of the angles, (runs, angles, rows), to those of the weights and inputs."""
-        pull = self._angles.lockstep_vjp(weights, inputs, None)[1]
+        pull = self.angles.lockstep_vjp(weights, inputs, None)[1]
         return pull(d_angles[..., 0] if inputs is None else d_angles.mT)
