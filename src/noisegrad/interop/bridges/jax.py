@@ -1,0 +1,102 @@
+"""The bridge to JAX: a custom VJP around callbacks, so that `grad`, `jit` and `vmap` compose."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from noisegrad.engine import Model
+from noisegrad.interop.bridges import no_second_derivative
+from noisegrad.interop.bridges.native import Call, output_shape
+from noisegrad.interop.extras import extra
+
+with extra("jax"):
+    import jax
+    import jax.numpy as jnp
+
+    # It hands over XLA's own buffers, which takes a tenth of the time of `jax.pure_callback`.
+    from jax.experimental.buffer_callback import buffer_callback
+
+
+def is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def array(value: Any, complex_valued: bool = False) -> jax.Array:
+    return jnp.asarray(value, complex if complex_valued else float)
+
+
+def pack(values: Sequence[Any]) -> jax.Array:
+    places = [k for k, value in enumerate(values) if is_traced(value)]
+    gap = np.zeros(np.shape(values[0]) if values else ())
+    numbers = array(np.array([gap if is_traced(value) else value for value in values]).T)
+    if not places:
+        return numbers
+    return numbers.at[..., np.array(places)].set(array(jnp.stack([values[k] for k in places], -1)))
+
+
+def _on_host(function: Callable[..., Sequence[Any]], results: Sequence[Any], *arguments: Any) -> list[Any]:
+    """Apply a NumPy function. Under `vmap` all its arguments and results gain the same leading axes."""
+    if not any(map(is_traced, arguments)):
+        values = function(*(a if a is None else np.asarray(a) for a in arguments))
+        return [r if r is None else jnp.asarray(value, r.dtype) for value, r in zip(values, results)]
+
+    def fill(_: Any, buffers: Sequence[Any], *given: Any) -> None:
+        for buffer, value in zip(buffers, function(*(a if a is None else np.asarray(a) for a in given))):
+            if buffer is not None:
+                np.asarray(buffer)[...] = value
+
+    callback = jax.custom_jvp(buffer_callback(fill, list(results), vmap_method="broadcast_all"))
+    callback.defjvp(no_second_derivative)
+    return callback(*arguments)
+
+
+class _Host:
+    """The NumPy side of one traced call. It spares the reverse pass from repeating the forward pass."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._last: tuple[Any, Any] = (None, None)
+
+    def _call(self, arguments: Sequence[Any], keep: bool) -> Call:
+        run_axes = arguments[0].ndim - len(self.model.weight_shape)
+        return Call(self.model, *arguments, keep=keep, run_axes=run_axes)
+
+    def _kept(self, arguments: Sequence[Any]) -> Call:
+        key = [(a.shape, a.tobytes()) for a in arguments if a is not None]
+        last = self._last
+        if last[0] != key:
+            last = self._last = key, self._call(arguments, True)
+        return last[1]
+
+    def outputs(self, keep: bool, *arguments: Any) -> list[np.ndarray]:
+        return [(self._kept(arguments) if keep else self._call(arguments, False)).outputs]
+
+    def gradients(self, cotangent: np.ndarray, *arguments: Any) -> Sequence[Any]:
+        return self._kept(arguments).gradients(cotangent)
+
+
+def _outputs(keep: bool, host: _Host, *arguments: Any) -> jax.Array:
+    dtype = jnp.result_type(*(a for a in arguments[:2] if a is not None))
+    result = jax.ShapeDtypeStruct(output_shape(host.model, *arguments), dtype)
+    return _on_host(functools.partial(host.outputs, keep), [result], *arguments)[0]
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _differentiable(host: _Host, weights: Any, inputs: Any, strengths: Any) -> jax.Array:
+    return _outputs(False, host, weights, inputs, strengths)
+
+
+def _backward(host: _Host, arguments: Sequence[Any], cotangent: jax.Array) -> tuple[Any, ...]:
+    results = [a if a is None else jax.ShapeDtypeStruct(a.shape, a.dtype) for a in arguments]
+    return tuple(_on_host(host.gradients, results, cotangent, *arguments))
+
+
+_differentiable.defvjp(lambda host, *arguments: (_outputs(True, host, *arguments), arguments), _backward)
+
+
+def evaluate(model: Model, weights: Any, inputs: Any = None, strengths: Any = None) -> jax.Array:
+    return _differentiable(_Host(model), weights, inputs, strengths)

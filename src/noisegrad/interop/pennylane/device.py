@@ -1,0 +1,177 @@
+"""The PennyLane device `noisegrad.mixed`."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+from autograd.tracer import isbox
+from pennylane.devices import Device, ExecutionConfig, default_mixed, default_qubit, preprocess
+from pennylane.devices.modifiers import simulator_tracking, single_tape_support
+
+from noisegrad.errors import NoisegradError
+from noisegrad.interop import bridges
+from noisegrad.interop.pennylane import exact
+from noisegrad.interop.pennylane.recording import Recording
+from noisegrad.interop.pennylane.sampling import Sampler
+
+_OWN_METHODS = ("best", "backprop", "adjoint", "device")
+_BRIDGES = {"torch": "torch", "jax": "jax", "jax-jit": "jax"}
+
+
+@simulator_tracking
+@single_tape_support
+class MixedDevice(Device):
+    """A replacement for `default.mixed` that runs on noisegrad's engine.
+
+    Args:
+        wires: A number of wires or their labels. If None, a circuit may use any.
+        shots: The default number of shots; None for exact results.
+        seed: Anything that `numpy.random.default_rng` takes, a JAX key, or "global" to draw one from NumPy.
+        readout_prob: The chance that a measured bit flips. States and their entropies do not feel it.
+    """
+
+    def __init__(
+        self, wires: Any = None, shots: Any = None, seed: Any = "global", readout_prob: float | None = None
+    ) -> None:
+        if readout_prob is not None and not (
+            isinstance(readout_prob, Real) and 0 <= float(readout_prob) <= 1
+        ):
+            raise NoisegradError(f"readout_prob must be a number from 0 to 1, not {readout_prob!r}.")
+        super().__init__(wires=wires, shots=shots)
+        self.readout_err = readout_prob
+        self._rng = np.random.default_rng(_entropy(seed))
+        self._debugger: Any = None  # `qml.snapshots` looks for this.
+        self._pipeline = self._transforms()
+
+    @property
+    def name(self) -> str:
+        return "noisegrad.mixed"
+
+    def supports_derivatives(self, execution_config: Any = None, circuit: Any = None) -> bool:
+        own = execution_config is None or execution_config.gradient_method in _OWN_METHODS
+        return own and not (circuit is not None and circuit.shots)
+
+    def setup_execution_config(self, config: Any = None, circuit: Any = None) -> ExecutionConfig:
+        """Under "backprop" PennyLane hands over the framework's own arrays, which a bridge differentiates."""
+        config = config or ExecutionConfig()
+        method = config.gradient_method
+        if config.mcm_config.mcm_method not in (None, "deferred"):
+            config = replace(config, mcm_config=replace(config.mcm_config, mcm_method="deferred"))
+        if method in _OWN_METHODS:
+            sampled = circuit is not None and circuit.shots
+            method = qml.gradients.param_shift if config.derivative_order > 1 or sampled else "backprop"
+        wanted = {
+            "gradient_method": method,
+            "use_device_gradient": method == "backprop",
+            "grad_on_execution": False,
+        }
+        settled = all(getattr(config, name) == value for name, value in wanted.items())
+        return config if settled else replace(config, **wanted)
+
+    def preprocess_transforms(self, execution_config: Any = None) -> qml.CompilePipeline:
+        pipeline = copy.copy(self._pipeline)
+        if execution_config is not None and execution_config.gradient_method == "backprop":
+            pipeline.add_transform(preprocess.no_sampling, name=f"backprop + {self.name}")
+        return pipeline
+
+    def _transforms(self) -> qml.CompilePipeline:
+        """The gate set is default.mixed's, so noise transforms on the device put channels in the same places.
+
+        Wires are checked first, which lets deferred measurements add wires that the device does not list.
+        """
+        pipeline = qml.CompilePipeline()
+        pipeline.add_transform(preprocess.validate_device_wires, self.wires, name=self.name)
+        pipeline.add_transform(qml.defer_measurements, allow_postselect=False)
+        pipeline.add_transform(
+            preprocess.decompose,
+            target_gates=default_mixed.DEFAULT_MIXED_GATES,
+            stopping_condition=_is_native,
+            name=self.name,
+        )
+        pipeline.add_transform(
+            preprocess.validate_measurements,
+            analytic_measurements=default_qubit.accepted_analytic_measurement,
+            sample_measurements=default_qubit.accepted_sample_measurement,
+            name=self.name,
+        )
+        pipeline.add_transform(
+            preprocess.validate_observables, default_mixed.observable_stopping_condition, name=self.name
+        )
+        return pipeline
+
+    def execute(self, circuits: Sequence[Any], execution_config: Any = None) -> tuple[Any, ...]:
+        backprop = execution_config is not None and execution_config.gradient_method == "backprop"
+        interface = qml.math.Interface(execution_config.interface).value if backprop else "numpy"
+        with qml.QueuingManager.stop_recording():
+            return tuple(self._run(tape, interface) for tape in circuits)
+
+    def _run(self, tape: Any, interface: str) -> Any:
+        if self._debugger is not None and self._debugger.active:
+            self._take_snapshots(tape, interface)
+        measurements = [self._with_wires(mp, tape) for mp in tape.measurements]
+        return self._measure(tape.operations, measurements, tape.shots, interface)
+
+    def _measure(self, operations: list[Any], measurements: list[Any], shots: Any, interface: str) -> Any:
+        holders = [*operations, *(mp.obs for mp in measurements if mp.obs is not None)]
+        bridge = bridges.choose([p for op in holders for p in op.data], _BRIDGES.get(interface, "autograd"))
+        recording = Recording(operations, bridge, self.wires.labels if self.wires else ())
+        readout = float(self.readout_err or 0)
+        if not shots:
+            return _one_or_all(
+                [_plain(r, interface) for r in exact.measure(recording, measurements, readout)]
+            )
+        results = Sampler(recording, shots, readout, self._rng).measure(measurements)
+        return _one_or_all([_one_or_all([each[k] for each in results]) for k in range(shots.num_copies)])
+
+    def _with_wires(self, mp: Any, tape: Any) -> Any:
+        """A measurement that names no wires takes them all, in the order in which default.mixed would."""
+        if mp.obs is not None or mp.wires:
+            return mp
+        numbered = all(set(wires) == set(range(len(wires))) for wires in (tape.op_wires, tape.wires))
+        order = self.wires or (sorted(tape.wires) if numbered else tape.wires)
+        mp = copy.copy(mp)
+        mp._wires = qml.wires.Wires(order or [0])
+        return mp
+
+    def _take_snapshots(self, tape: Any, interface: str) -> None:
+        snapshots = self._debugger.snapshots
+        for position, op in enumerate(tape.operations):
+            if isinstance(op, qml.Snapshot):
+                mp, shots = (
+                    self._with_wires(op.hyperparameters["measurement"], tape),
+                    op.hyperparameters["shots"],
+                )
+                shots = tape.shots if shots == "workflow" else shots
+                shots = None if isinstance(mp, qml.measurements.StateMP) else shots
+                snapshots[op.tag or len(snapshots)] = self._measure(tape[:position], [mp], shots, interface)
+
+
+def _is_native(op: Any) -> bool:
+    return op.name in default_mixed.DEFAULT_MIXED_GATES or isinstance(op, qml.operation.Channel)
+
+
+def _entropy(seed: Any) -> Any:
+    if isinstance(seed, str) and seed == "global":
+        return np.random.randint(10_000_000)
+    if qml.math.get_interface(seed) == "jax":
+        import jax
+
+        return np.asarray(jax.random.key_data(seed))
+    return seed
+
+
+def _plain(result: Any, interface: str) -> Any:
+    """NumPy results in the types that default.mixed gives."""
+    if isbox(result) or not isinstance(result, np.ndarray | np.generic):
+        return result
+    return qml.numpy.array(result) if interface == "autograd" else result[()]
+
+
+def _one_or_all(results: list[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)

@@ -1,0 +1,188 @@
+"""Export a circuit, with its noise, as a PennyLane function."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+
+from noisegrad.circuit import Circuit, Expression, NoiseModel, Observable, Operation, Probabilities, paulis
+from noisegrad.circuit.observables import Factor
+from noisegrad.circuit.symbols import walk
+from noisegrad.engine import Model
+from noisegrad.errors import NoisegradError
+from noisegrad.interop.pennylane.operations import TWINS
+
+_ADJOINTS = {"sdg": qml.S, "tdg": qml.T, "sxdg": qml.SX}
+_FUNCTIONS = {"add": operator.add, "mul": operator.mul, "reciprocal": lambda value: 1 / value}
+
+
+def to_pennylane(source: Circuit | Model | Observable, noise: NoiseModel | None = None) -> Any:
+    """A circuit or a model as a function `(weights, inputs)` for any QNode; an observable as an operator.
+
+    The function applies the gates and channels, `noise` included, and for a model returns its measurements.
+    It is differentiable in every framework, and `inputs` may have a batch axis.
+    """
+    if isinstance(source, Observable):
+        return _operator(source, {})
+    if not isinstance(source, Circuit | Model):
+        raise NoisegradError(f"to_pennylane takes a Circuit, a Model or an observable, not {source!r}.")
+    circuit = source.circuit if isinstance(source, Model) else source.copy()
+    circuit = circuit if noise is None else noise.apply(circuit)
+    operations = sorted(circuit.operations, key=lambda op: op.kind.role == "readout")
+    biased = [op for op in operations if op.kind.role == "readout" and op.parameters[0] != op.parameters[1]]
+    if isinstance(source, Model):
+        for output in source.outputs:
+            if not isinstance(output, Observable | Probabilities):
+                raise NoisegradError(
+                    f"PennyLane has no {type(output).__name__}; use observables or Probabilities."
+                )
+    elif biased:
+        raise NoisegradError(
+            "Readout error with unequal rates depends on what is measured, so export the model: "
+            "to_pennylane(ng.Model(circuit, outputs, noise))."
+        )
+    shifts = _readout_shifts(operations) if biased else {}
+    nodes = list(walk(parameter for op in operations for parameter in op.parameters))
+
+    def function(weights: Any = None, inputs: Any = None) -> Any:
+        known = _values(nodes, *_arguments(circuit, weights, inputs))
+        for position, op in enumerate(operations):
+            _apply(op, [known.get(id(p), p) for p in op.parameters], first=not position)
+        if isinstance(source, Model):
+            results = [_measurement(output, shifts) for output in source.outputs]
+            return results if isinstance(source._given, Sequence | np.ndarray) else results[0]
+
+    return function
+
+
+def _arguments(circuit: Circuit, weights: Any, inputs: Any) -> tuple[Any, Any]:
+    weights, inputs = (
+        a if hasattr(a, "shape") else np.array(() if a is None else a) for a in (weights, inputs)
+    )
+    if tuple(weights.shape) != circuit.weight_shape or tuple(inputs.shape[-1:]) != (circuit.num_inputs,):
+        raise NoisegradError(
+            f"The circuit takes weights of shape {circuit.weight_shape} and {circuit.num_inputs} inputs; "
+            f"got shapes {tuple(weights.shape)} and {tuple(inputs.shape)}."
+        )
+    return qml.math.flatten(weights), inputs
+
+
+def _values(nodes: Sequence[Expression], weights: Any, inputs: Any) -> dict[int, Any]:
+    known: dict[int, Any] = {}
+    for node in nodes:
+        if node.op in ("weight", "input"):
+            known[id(node)] = weights[node.args[0]] if node.op == "weight" else inputs[..., node.args[0]]
+        else:
+            function: Callable[..., Any] = _FUNCTIONS.get(node.op) or getattr(qml.math, node.op)
+            known[id(node)] = function(*(known.get(id(a), a) for a in node.args))
+    return known
+
+
+def _apply(op: Operation, values: list[Any], first: bool) -> None:
+    kind, wires = op.kind, list(op.wires)
+    if kind.name in TWINS:
+        TWINS[kind.name](*values, wires=wires)
+    elif kind.name in _ADJOINTS:
+        qml.adjoint(_ADJOINTS[kind.name](wires))
+    elif kind.name in ("pauli_rotation", "rzx"):
+        qml.PauliRot(values[0], kind.data or "ZX", wires)
+    elif kind.name == "rotation":
+        qml.evolve(qml.pauli_decompose(kind.data, wire_order=wires), values[0])
+    elif kind.name == "pauli_error":
+        qml.PauliError(kind.data, values[0], wires)
+    elif kind.name == "reset":
+        qml.ResetError(1.0, 0.0, wires)
+    elif kind.role == "readout":
+        _readout(*values, wires)
+    elif kind.role == "amplitudes":
+        _prepare(values, wires, first)
+    elif kind.role == "density":
+        qml.QubitDensityMatrix(
+            paulis.operator(np.reshape(values, (4,) * len(wires))) / 2 ** len(wires), wires
+        )
+    elif any(isinstance(parameter, Expression) for parameter in op.parameters):
+        qml.QubitChannel(_pauli_kraus(op, values), wires)
+    elif kind.role == "channel":
+        qml.QubitChannel(list(kind.kraus(*values)), wires)
+    else:
+        qml.QubitUnitary(kind.kraus(*values)[0], wires)
+
+
+def _readout(e0: Any, e1: Any, wires: list[int]) -> None:
+    """A reset to 0 with chance e1, and to 1 with chance e0, misreads Z at the same rates."""
+    if isinstance(e0 + e1, float) and e0 + e1 > 1:
+        raise NoisegradError(
+            f"Readout error rates that sum to more than 1 ({e0:g} and {e1:g}) are no channel."
+        )
+    qml.ResetError(e1, e0, wires)
+
+
+def _prepare(values: list[Any], wires: list[int], first: bool) -> None:
+    size = len(values) // 2
+    zero = 0 * sum(values)  # Gives constants the framework and the batch axis of the others.
+    parts = [
+        a + zero + (1j * b if not isinstance(b, float) or b else 0) for a, b in zip(values, values[size:])
+    ]
+    vector = qml.math.stack(parts, axis=-1)
+    vector = vector / qml.math.sqrt(qml.math.sum(qml.math.abs(vector) ** 2, axis=-1))[..., None]
+    # default.mixed takes StatePrep only as the very first operation.
+    (qml.StatePrep if first else qml.MottonenStatePreparation)(vector, wires)
+
+
+def _pauli_kraus(op: Operation, values: list[Any]) -> list[Any]:
+    """The Kraus operators of a Pauli channel, whose chances are linear in its features."""
+    words = ["".join(word) for word in itertools.product(paulis.LETTERS, repeat=len(op.wires))]
+    matrices = [paulis.matrix(word) for word in words]
+    overlaps = np.tensordot([paulis.transfer(m[None]) for m in matrices], op.kind.basis, ((1, 2), (1, 2)))
+    features = op.kind.features(*values)
+    chances = [sum(float(o) * f for o, f in zip(row, features)) / len(words) for row in overlaps]
+    return [qml.math.sqrt(p + 1e-15) * qml.math.convert_like(m + 0j, p) for p, m in zip(chances, matrices)]
+
+
+def _readout_shifts(operations: Sequence[Operation]) -> dict[int, float]:
+    """What readout error adds to ⟨X⟩ and ⟨Y⟩ on each wire, which the reset that stands for it does not."""
+    shifts: dict[int, float] = {}
+    for op in operations:
+        if op.kind.role == "readout":
+            if any(isinstance(parameter, Expression) for parameter in op.parameters):
+                raise NoisegradError("Unequal readout error rates must be constants; use circuit.bind first.")
+            matrix = op.kind.transfer(*op.parameters)  # type: ignore[arg-type]
+            shifts[op.wires[0]] = matrix[1, 1] * shifts.get(op.wires[0], 0.0) + matrix[1, 0]
+    return shifts
+
+
+def _measurement(output: Any, shifts: dict[int, float]) -> Any:
+    if isinstance(output, Probabilities):
+        return qml.probs(wires=output.wires)
+    return qml.expval(_operator(output, shifts))
+
+
+@qml.QueuingManager.stop_recording()
+def _operator(observable: Observable, shifts: dict[int, float]) -> Any:
+    parts = []
+    for coefficient, factors in observable.terms or [(0.0, ())]:
+        product = functools.reduce(
+            operator.matmul, [_factor(f, shifts) for f in factors] or [qml.Identity(0)]
+        )
+        parts.append(product if coefficient == 1 else coefficient * product)
+    return parts[0] if len(parts) == 1 else qml.sum(*parts)
+
+
+def _factor(factor: Factor, shifts: dict[int, float]) -> Any:
+    table = factor.table.copy()
+    for axis, wire in enumerate(factor.wires):
+        view = np.moveaxis(table, axis, 0)
+        view[0] += shifts.get(wire, 0.0) * (view[1] + view[2])
+    for letter, unit in zip("xyz", np.eye(4)[1:]):
+        if np.array_equal(table, unit):
+            return TWINS[letter](factor.wires)
+    for bit in (0, 1):
+        if np.array_equal(table, [0.5, 0, 0, 0.5 - bit]):
+            return qml.Projector([bit], factor.wires)
+    return qml.Hermitian(paulis.operator(table), factor.wires)

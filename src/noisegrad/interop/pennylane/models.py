@@ -1,0 +1,164 @@
+"""Build and cache the model for a structure.
+
+A step is `(build, wire labels, *details)`, where `build` is one of this module's functions. A model is made
+from its cache key and nothing else, so a cached plan cannot serve a different circuit.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Hashable, Iterable, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import cachetools
+import numpy as np
+import pennylane as qml
+
+from noisegrad.circuit import Circuit, I, Kind, Operation, PauliExpectations, Probabilities, paulis, states
+from noisegrad.engine import Model
+from noisegrad.errors import NoisegradError
+from noisegrad.interop.pennylane.observables import observable
+from noisegrad.interop.pennylane.operations import convert
+
+_CACHE_BYTES = 2**30
+_MOST_MODELS = 1024
+_MOST_UNITARY_WIRES = 4
+_TRACE_TOLERANCE = 1e-3  # Admits matrices typed to three decimals.
+
+# Sums a wire against its partner, Pauli by Pauli, and leaves the result in the identity's place.
+_JOIN = Kind("join", "channel", basis=np.outer(np.eye(16)[0], np.eye(4))[None])
+
+
+class Compiled(NamedTuple):
+    """A model, and the wire of its circuit on which each label ends."""
+
+    model: Model
+    index: dict[Any, int]
+
+
+class Builder:
+    """A circuit under construction, which hands out its symbols in the order of the recorded values."""
+
+    def __init__(self, labels: Sequence[Any], counts: Sequence[tuple[int, int]]) -> None:
+        self.index = {label: wire for wire, label in enumerate(labels)}
+        self.circuit = Circuit(len(labels) or 1)
+        symbols = self.circuit.weights(sum(counts[0])), self.circuit.inputs(sum(counts[1]))
+        self.scalars = [iter(each[:count]) for each, (count, _) in zip(symbols, counts)]
+        self._vectors = [iter(each[count:]) for each, (count, _) in zip(symbols, counts)]
+
+    def vector(self, slot: tuple[int, int]) -> tuple[Any, ...]:
+        batched, size = slot
+        return tuple(itertools.islice(self._vectors[batched], size))
+
+    def wires(self, labels: Iterable[Any]) -> tuple[int, ...]:
+        return tuple(self.index[label] for label in labels)
+
+    def new_wires(self, count: int) -> tuple[int, ...]:
+        self.circuit.num_wires += count
+        return tuple(range(self.circuit.num_wires - count, self.circuit.num_wires))
+
+    def add(self, operations: Iterable[Operation]) -> None:
+        for op in operations:
+            self.circuit.append(op._replace(wires=self.wires(op.wires)))
+
+
+def named(builder: Builder, labels: tuple, kind: type, keywords: tuple | None, *batched: int) -> None:
+    """An operator of PennyLane's, with a symbol for each parameter."""
+    options = dict(keywords or ())
+    first = [options.pop("operators")] if kind is qml.PauliError else []
+    op = kind(*first, *[0.0] * len(batched), wires=labels, **options)
+    if batched:  # Set afterwards, since some constructors compare their parameters with numbers.
+        op.data = tuple(next(builder.scalars[axes]) for axes in batched)
+    builder.add(convert(op))
+
+
+def constant_map(builder: Builder, labels: tuple, raw: bytes) -> None:
+    """A unitary or a stack of Kraus operators."""
+    size = 2 ** len(labels)
+    kraus = np.frombuffer(raw, complex).reshape(-1, size, size)
+    error = abs(np.einsum("kji,kjl->il", kraus.conj(), kraus, optimize=True) - np.eye(size)).max()
+    if not error < _TRACE_TOLERANCE:
+        raise NoisegradError(
+            f"The matrix on wires {list(labels)} is not unitary: U†U differs from the identity by {error:.3g}."
+        )
+    if len(kraus) == 1 and len(labels) > _MOST_UNITARY_WIRES:
+        builder.add(convert(qml.QubitUnitary(kraus[0], labels)))
+    else:
+        builder.add([Operation(Kind("kraus", "channel", basis=paulis.transfer(kraus)[None]), (), labels)])
+
+
+def variable_map(builder: Builder, labels: tuple, slot: tuple[int, int]) -> None:
+    """A transfer matrix whose every entry is a symbol."""
+    entries, width = builder.vector(slot), len(labels)
+    if width <= 2:
+        basis = np.eye(len(entries)).reshape(-1, 4**width, 4**width)
+        kind = Kind("transfer", "channel", ("entry",) * len(entries), basis, lambda *values: values)
+        return builder.add([Operation(kind, entries, labels)])
+    # That basis would be too large. The matrix starts new wires instead, as a state would, and the wires of
+    # its columns are joined to the old ones.
+    rows, columns = builder.new_wires(width), builder.new_wires(width)
+    builder.circuit.append(Operation(states.preparation("density", 2 * width), entries, rows + columns))
+    for pair in zip(builder.wires(labels), columns):
+        builder.circuit.append(Operation(_JOIN, (), pair))
+    builder.index.update(zip(labels, rows))
+
+
+def amplitudes(builder: Builder, labels: tuple, source: bytes | tuple[int, int]) -> None:
+    """A pure state of untouched wires, from constants or from real and perhaps imaginary symbols."""
+    if isinstance(source, bytes):
+        builder.circuit.prepare(np.frombuffer(source, complex), builder.wires(labels))
+        return
+    parts, size = builder.vector(source), 2 ** len(labels)
+    builder.circuit.prepare(parts[:size], builder.wires(labels), imaginary=parts[size:] or None)
+
+
+def density(builder: Builder, labels: tuple, source: bytes | tuple[int, int]) -> None:
+    """A mixed state. It replaces whatever its wires held, so a used label moves to a new wire."""
+    used = {wire for op in builder.circuit.operations for wire in op.wires}
+    for label in labels:
+        if builder.index[label] in used:
+            (builder.index[label],) = builder.new_wires(1)
+    if isinstance(source, bytes):
+        matrix = np.frombuffer(source, complex).reshape(2 ** len(labels), -1)
+        builder.circuit.prepare_density(matrix, builder.wires(labels))
+    else:
+        builder.add([Operation(states.preparation("density", len(labels)), builder.vector(source), labels)])
+
+
+def _ordered(labels: Iterable[Hashable], device_wires: tuple) -> list[Any]:
+    """The planner sweeps across the wires, so they keep the order that the user had in mind."""
+    used = dict.fromkeys(labels)
+    if all(isinstance(label, Integral) for label in used):
+        return sorted(used)  # type: ignore[type-var]
+    return [label for label in dict.fromkeys(device_wires) | used if label in used]
+
+
+def _bytes_held(entry: Compiled) -> float:
+    return min(max(entry.model.plan.memory, _CACHE_BYTES / _MOST_MODELS), _CACHE_BYTES / 4)
+
+
+@cachetools.cached(cachetools.LRUCache(_CACHE_BYTES, _bytes_held), lock=threading.Lock())
+def compiled(steps: tuple, counts: tuple, outputs: tuple, readout: float, device_wires: tuple) -> Compiled:
+    """The model for these steps.
+
+    `counts` has the numbers of scalars and of entries of vectors, among the weights and among the inputs.
+    An output is `(Probabilities or PauliExpectations, labels)`, `(observable, product)`, or `(None, labels)`
+    for wires that will be sampled. `readout` is the chance that a measured bit flips.
+    """
+    measured = []
+    for make, what in outputs:
+        measured += [label for labels, _ in what for label in labels] if make is observable else what
+    builder = Builder(_ordered([*(w for step in steps for w in step[1]), *measured], device_wires), counts)
+    with qml.QueuingManager.stop_recording():
+        for build, *details in steps:
+            build(builder, *details)
+    for wire in sorted(set(builder.wires(measured))) if readout else ():
+        builder.circuit.readout(readout, wire)
+    results = [
+        make(builder.wires(what)) if make in (Probabilities, PauliExpectations) else make(what, builder.index)
+        for make, what in outputs
+        if make is not None
+    ]
+    return Compiled(Model(builder.circuit, results or [I()]), builder.index)

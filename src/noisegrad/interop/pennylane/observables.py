@@ -1,0 +1,112 @@
+"""PennyLane observables as sums of products, with the coefficients kept apart from the structure."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+
+from noisegrad.circuit import Hermitian, I, Observable, Pauli, Projector, checks, paulis
+from noisegrad.errors import NoisegradError
+
+# A factor is wire labels and what acts on them: "X", "Y" or "Z", bits to project on, or a matrix's bytes.
+Product = tuple[tuple[tuple[Any, ...], str | bytes], ...]
+Terms = list[tuple[Any, Product]]
+
+_LETTERS = {qml.X: "X", qml.Y: "Y", qml.Z: "Z"}
+_MOST_TRACED_WIRES = 5
+
+
+def terms(obs: Any, bridge: ModuleType, squared: bool = False) -> Terms:
+    """An observable, or its square, as coefficients and products. Only coefficients can be traced values."""
+    if type(obs) in _LETTERS:
+        return [(1.0, () if squared else ((obs.wires.labels, _LETTERS[type(obs)]),))]
+    if isinstance(obs, qml.Identity):
+        return [(1.0, ())]
+    if isinstance(obs, qml.ops.SProd):
+        scale = obs.scalar**2 if squared else obs.scalar
+        return [(scale * c, product) for c, product in terms(obs.base, bridge, squared)]
+    if isinstance(obs, qml.ops.Sum) and not squared:
+        return [term for operand in obs.operands for term in terms(operand, bridge)]
+    if isinstance(obs, qml.ops.Prod) and not obs.has_overlapping_wires:
+        choices = itertools.product(*(terms(operand, bridge, squared) for operand in obs.operands))
+        return [(math.prod(c for c, _ in parts), sum((p for _, p in parts), ())) for parts in choices]
+    if isinstance(obs, qml.Projector) and len(obs.data[0]) == len(obs.wires):
+        return _basis_projector(obs, bridge)
+    if (sentence := _sentence(obs)) is not None:
+        sentence = sentence @ sentence if squared else sentence
+        return [(c, tuple(((wire,), p) for wire, p in word.items())) for word, c in sentence.items()]
+    return _dense(obs, bridge, squared)
+
+
+def _basis_projector(obs: Any, bridge: ModuleType) -> Terms:
+    bits = obs.data[0]
+    if not bridge.is_traced(bits):
+        return [(1.0, ((obs.wires.labels, "".join(str(int(bit)) for bit in bits)),))]
+    checks.count("The number of wires of a Projector on traced bits", len(bits), high=checks.MAX_DENSE_WIRES)
+    words = itertools.product((0, 1), repeat=len(bits))
+    return [
+        ((bits == np.array(word)).all() * 1.0, ((obs.wires.labels, "".join(map(str, word))),))
+        for word in words
+    ]
+
+
+def _sentence(obs: Any) -> Any:
+    if isinstance(obs, qml.SparseHamiltonian) and len(obs.wires) > checks.MAX_DENSE_WIRES:
+        return qml.pauli_decompose(obs.sparse_matrix(), wire_order=obs.wires, pauli=True)
+    return obs.pauli_rep
+
+
+def _dense(obs: Any, bridge: ModuleType, squared: bool) -> Terms:
+    wires = obs.wires.labels
+    checks.count(f"The number of wires of {obs.name} as a matrix", len(wires), high=checks.MAX_DENSE_WIRES)
+    if isinstance(obs, qml.SparseHamiltonian):
+        matrix = obs.sparse_matrix().toarray()
+    else:
+        matrix = obs.data[0] if isinstance(obs, qml.Hermitian) else qml.matrix(obs, wire_order=obs.wires)
+    if squared:
+        matrix = matrix @ matrix
+    if bridge.is_traced(matrix):
+        checks.count(f"The number of wires of a trainable {obs.name}", len(wires), high=_MOST_TRACED_WIRES)
+        table = pauli_table(matrix, bridge) / 2 ** len(wires)
+        words = itertools.product(paulis.LETTERS, repeat=len(wires))
+        return [
+            (c, tuple(((w,), p) for w, p in zip(wires, word) if p != "I")) for c, word in zip(table, words)
+        ]
+    matrix = np.asarray(qml.math.to_numpy(matrix), complex)
+    if isinstance(obs, qml.ops.Prod):  # Factors that do not commute: PennyLane keeps the real part.
+        matrix = (matrix + matrix.conj().T) / 2
+    return [(1.0, ((wires, matrix.tobytes()),))]
+
+
+def pauli_columns(dimension: int, bridge: ModuleType) -> Any:
+    """The matrix whose columns are the Pauli strings, flattened."""
+    return bridge.array(paulis._columns(dimension), True)
+
+
+def pauli_table(matrix: Any, bridge: ModuleType) -> Any:
+    """tr(P·matrix) for each Pauli string P, on the last axis."""
+    *batch, size, _ = matrix.shape
+    flat = qml.math.reshape(bridge.array(matrix, True), (*batch, size * size))
+    return qml.math.real(flat @ qml.math.conj(pauli_columns(size, bridge)))
+
+
+def observable(product: Product, index: Mapping[Any, int]) -> Observable:
+    """A product on numbered wires."""
+    factors = []
+    for labels, what in product:
+        wires = [index[label] for label in labels]
+        if isinstance(what, bytes):
+            if len(what) != 16 * 4 ** len(wires):
+                raise NoisegradError(f"The matrix of an observable does not fit its wires, {list(labels)}.")
+            factors.append(Hermitian(np.frombuffer(what, complex).reshape(2 ** len(wires), -1), wires))
+        else:
+            factors.append(Pauli(what, wires) if what in "XYZ" else Projector(what, wires))
+    return functools.reduce(operator.matmul, factors, I())

@@ -1,0 +1,190 @@
+"""Split a tape's operations into their structure, which picks a cached model, and their values."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+
+from noisegrad.circuit import checks, states
+from noisegrad.errors import NoisegradError
+from noisegrad.interop.pennylane import models
+from noisegrad.interop.pennylane.observables import pauli_columns, pauli_table
+from noisegrad.interop.pennylane.operations import INERT, TWINS
+
+# The operators that a class, its wires, its scalar parameters and these keywords describe in full.
+_KEYWORDS: dict[type, Callable[[Any], tuple] | None] = {
+    **dict.fromkeys([
+        *TWINS.values(), qml.GlobalPhase, qml.MultiRZ, qml.CRot, qml.QFT, qml.QubitCarry, qml.QubitSum,
+        qml.CPhaseShift00, qml.CPhaseShift01, qml.CPhaseShift10, qml.OrbitalRotation, qml.FermionicSWAP,
+        qml.SingleExcitation, qml.SingleExcitationPlus, qml.SingleExcitationMinus,
+        qml.DoubleExcitation, qml.DoubleExcitationPlus, qml.DoubleExcitationMinus,
+    ]),
+    qml.PCPhase: lambda op: (("dim", op.hyperparameters["dimension"][0]),),
+    qml.PauliError: lambda op: (("operators", "".join(op.hyperparameters["operators"])),),
+    qml.MultiControlledX: lambda op: (("control_values", tuple(map(bool, op.control_values))),),
+}  # fmt: skip
+
+_MOST_VARIABLE_WIRES = 4  # of a matrix that is differentiated, broadcast or traced by jit
+_MOST_CHANNEL_WIRES = 5
+_USUAL_STATE_WIRES = 6  # Up to here amplitudes are run-time values, so that a new state needs no new plan.
+
+
+class Recording:
+    """Operations as hashable `steps` (see `models`), and the values that fill the steps' slots."""
+
+    def __init__(self, operations: Iterable[Any], bridge: ModuleType, device_wires: tuple = ()) -> None:
+        self.bridge, self.device_wires = bridge, device_wires
+        self.steps: list[tuple] = []
+        # Each pair holds what the whole batch shares, then what has a batch axis.
+        self._scalars: tuple[list[Any], list[Any]] = ([], [])
+        self._vectors: tuple[list[Any], list[Any]] = ([], [])
+        self._norms: list[Any] = []
+        self._extend(operations)
+
+    def followed_by(self, operations: Sequence[Any]) -> Recording:
+        """A recording with more operations at the end."""
+        if not operations:
+            return self
+        other = copy.copy(self)
+        other.steps, other._norms = list(self.steps), list(self._norms)
+        other._scalars, other._vectors = ((list(a), list(b)) for a, b in (self._scalars, self._vectors))
+        other._extend(operations)
+        return other
+
+    def _extend(self, operations: Iterable[Any]) -> None:
+        for op in operations:
+            kind = type(op)
+            if kind not in _KEYWORDS:
+                self._add_other(op)
+                continue
+            axes = []
+            for value in op.data:
+                axes.append(ndim := getattr(value, "ndim", 0))
+                if ndim > 1:
+                    raise NoisegradError(
+                        f"{op.name} takes numbers or batches of them, not shape {value.shape}."
+                    )
+                self._scalars[ndim].append(value)
+            keywords = _KEYWORDS[kind]
+            self.steps.append((models.named, op.wires.labels, kind, keywords and keywords(op), *axes))
+
+    def _add_other(self, op: Any) -> None:
+        if isinstance(op, INERT):
+            return
+        if isinstance(op, qml.BasisState):
+            self._extend(qml.BitFlip(bit, wire) for bit, wire in zip(op.data[0], op.wires))
+        elif isinstance(op, qml.QubitDensityMatrix):
+            self._add_density(op)
+        elif isinstance(op, qml.operation.StatePrepBase):
+            self._add_state(op)
+        elif isinstance(op, qml.operation.Channel):
+            self._add_matrices(op, op.kraus_matrices())
+        elif op.has_decomposition and not (op.has_matrix and _prefers_matrix(op)):
+            self._extend(op.decomposition())
+        else:
+            self._add_matrices(op, [op.matrix() if op.has_matrix else op.sparse_matrix().toarray()])
+
+    def _varies(self, value: Any, ndim: int) -> bool:
+        return value.ndim > ndim or self.bridge.is_traced(value)
+
+    def _add_vector(self, build: Callable[..., Any], op: Any, vector: Any) -> None:
+        self._vectors[vector.ndim - 1].append(vector)
+        self.steps.append((build, op.wires.labels, (vector.ndim - 1, vector.shape[-1])))
+
+    def _add_constant(self, build: Callable[..., Any], op: Any, values: Sequence[Any]) -> None:
+        numbers = np.array([qml.math.to_numpy(value) for value in values], complex)
+        self.steps.append((build, op.wires.labels, numbers.tobytes()))
+
+    def _check_variable(self, op: Any, most: int) -> None:
+        checks.count(
+            f"The number of wires of a trainable, broadcast or jitted {op.name}", len(op.wires), 1, most
+        )
+
+    def _add_matrices(self, op: Any, kraus: Sequence[Any]) -> None:
+        if not any(self._varies(matrix, 2) for matrix in kraus):
+            if len(kraus) > 1:
+                checks.count(f"The number of wires of {op.name}", len(op.wires), 1, _MOST_CHANNEL_WIRES)
+            return self._add_constant(models.constant_map, op, kraus)
+        self._check_variable(op, _MOST_VARIABLE_WIRES)
+        size, batch = 2 ** len(op.wires), tuple(kraus[0].shape[:-2])
+        kraus = [self.bridge.array(matrix, True) for matrix in kraus]
+        both = sum(k[..., :, None, :, None] * qml.math.conj(k)[..., None, :, None, :] for k in kraus)
+        columns = pauli_columns(size, self.bridge)
+        transfer = qml.math.conj(columns).T @ qml.math.reshape(both, (*batch, size**2, size**2)) @ columns
+        self._add_vector(
+            models.variable_map, op, qml.math.reshape(qml.math.real(transfer) / size, (*batch, -1))
+        )
+
+    def _add_density(self, op: Any) -> None:
+        if self._varies(op.data[0], 2):
+            self._check_variable(op, _MOST_VARIABLE_WIRES + 1)
+            self._add_vector(models.density, op, pauli_table(op.data[0], self.bridge))
+        else:
+            self._add_constant(models.density, op, op.data)
+
+    def _add_state(self, op: Any) -> None:
+        width = len(op.wires)
+        if width > checks.MAX_DENSE_WIRES or any(set(op.wires).intersection(step[1]) for step in self.steps):
+            if any(map(self.bridge.is_traced, op.data)):
+                raise NoisegradError(
+                    f"A trainable or jitted {op.name} must come first on its wires, "
+                    f"and have at most {states.MAX_SYMBOLIC_WIRES}."
+                )
+            return self._extend(op.decomposition())
+        vector = op.state_vector()
+        vector = vector.toarray().ravel() if hasattr(vector, "toarray") else vector
+        vector = qml.math.reshape(vector, (-1, 2**width) if op.batch_size else (2**width,))
+        if width > _USUAL_STATE_WIRES and not self._varies(vector, 1):
+            self._add_constant(models.amplitudes, op, [vector])
+        else:
+            self._check_variable(op, states.MAX_SYMBOLIC_WIRES)
+            self._add_vector(models.amplitudes, op, self._parts(vector))
+        self._norms.append(qml.math.sum(self._parts(vector) ** 2, axis=-1))
+
+    def _parts(self, vector: Any) -> Any:
+        """The real parts, then the imaginary parts if the type has any."""
+        if "complex" not in str(vector.dtype):
+            return self.bridge.array(vector)
+        parts = [self.bridge.array(part(vector)) for part in (qml.math.real, qml.math.imag)]
+        return qml.math.concatenate(parts, axis=-1)
+
+    def arguments(self) -> tuple[Any, Any]:
+        """The model's weights and its inputs, which are None without broadcasting."""
+        sizes = {len(value) for value in self._scalars[1] + self._vectors[1]}
+        if len(sizes) > 1:
+            raise NoisegradError(f"The batch sizes of the operations do not match: {sorted(sizes)}.")
+        return self._join(0), self._join(1) if sizes else None
+
+    def _join(self, batched: int) -> Any:
+        scalars, vectors = self._scalars[batched], self._vectors[batched]
+        parts = [self.bridge.pack(scalars), *vectors] if scalars or not vectors else vectors
+        return parts[0] if len(parts) == 1 else qml.math.concatenate(parts, axis=-1)
+
+    def compiled(self, outputs: tuple, readout: float) -> models.Compiled:
+        counts = tuple(
+            (len(scalars), sum(vector.shape[-1] for vector in vectors))
+            for scalars, vectors in zip(self._scalars, self._vectors)
+        )
+        return models.compiled(tuple(self.steps), counts, outputs, readout, self.device_wires)
+
+    def evaluate(self, outputs: tuple, readout: float) -> Any:
+        """The outputs side by side on the last axis, in the framework's own array."""
+        values = self.bridge.evaluate(self.compiled(outputs, readout).model, *self.arguments())
+        for norm in self._norms:  # The engine normalises amplitudes; PennyLane and its gradients do not.
+            values = values * qml.math.expand_dims(norm, -1)
+        return values
+
+
+def _prefers_matrix(op: Any) -> bool:
+    """Decompositions of matrices lose gradients, and are slow, so only wide ones with few entries take one."""
+    if isinstance(op, qml.DiagonalQubitUnitary | qml.ControlledQubitUnitary | qml.SpecialUnitary):
+        trainable = qml.math.is_abstract(op.data[0]) or qml.math.in_backprop(op.data[0])
+        return len(op.wires) <= _MOST_VARIABLE_WIRES or (
+            trainable and isinstance(op, qml.ControlledQubitUnitary)
+        )
+    return isinstance(op, qml.QubitUnitary) or (len(op.wires) <= 2 and not op.data)

@@ -1,0 +1,62 @@
+"""A noisy circuit as a PyTorch layer."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from noisegrad.circuit import NoiseModel
+from noisegrad.engine import Model
+from noisegrad.engine.arguments import real_array
+from noisegrad.interop.bridges.native import check_model, output_shape
+from noisegrad.interop.bridges.torch import evaluate, torch
+
+__all__ = ["QuantumLayer"]
+
+
+class QuantumLayer(torch.nn.Module):
+    """A model whose weights are the parameter `weights`. It maps (..., inputs) to (..., outputs).
+
+    Args:
+        model: The circuit, its outputs and its noise.
+        weights: Initial weights. By default they are uniform on (−π, π), from PyTorch's generator.
+        dtype: The type of the weights; PyTorch's default if None. The engine always computes in float64.
+    """
+
+    def __init__(self, model: Model, weights: Any = None, *, dtype: torch.dtype | None = None) -> None:
+        super().__init__()
+        self.model = check_model(model)
+        self.weights = torch.nn.Parameter(torch.empty(model.weight_shape, dtype=dtype))
+        if weights is None:
+            self.reset_parameters()
+            return
+        if not isinstance(weights, torch.Tensor):
+            weights = torch.from_numpy(real_array(weights, "weights"))
+        output_shape(model, weights, torch.empty(model.num_inputs) if model.num_inputs else None, None)
+        with torch.no_grad():
+            self.weights.copy_(weights)
+
+    def reset_parameters(self) -> None:
+        """Draw the weights afresh, uniform on (−π, π)."""
+        torch.nn.init.uniform_(self.weights, -math.pi, math.pi)
+
+    @property
+    def noise(self) -> NoiseModel | None:
+        """The noise rules. Assign others, or None, to run the same weights under other noise."""
+        return self.model.noise
+
+    @noise.setter
+    def noise(self, noise: NoiseModel | None) -> None:
+        self.model = self.model.with_noise(noise)
+
+    def forward(self, inputs: Any = None, strengths: Any = None) -> torch.Tensor:
+        """The outputs. `strengths`, if given, stand in for `model.strengths` and are differentiable."""
+        arguments = [a if a is None else torch.as_tensor(a) for a in (self.weights, inputs, strengths)]
+        output_shape(self.model, *arguments)
+        return evaluate(self.model, *arguments)
+
+    def extra_repr(self) -> str:
+        return (
+            f"qubits={self.model.circuit.num_wires}, inputs={self.model.num_inputs}, outputs={self.model.width}, "
+            f"noise={self.noise and self.noise.describe()}"
+        )
