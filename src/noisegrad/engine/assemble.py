@@ -85,7 +85,7 @@ class _Writer:
     def emit(self, op: int, *fields: int) -> None:
         self.code.append((op, *fields, *[0] * (7 - len(fields))))
 
-    def program(self, stages: list[tuple[int, ...]]) -> Program:
+    def program(self, stages: list[Any]) -> Program:
         return Program(
             np.array(stages, pr.STAGE),
             np.array(self.code, pr.INSTRUCTION),

@@ -47,7 +47,8 @@ class Pullback:
     def __init__(self, model: Model, weights: Any, inputs: Any, strengths: Any, lockstep: bool) -> None:
         self.model, self.at_edge = model, False
         self.weights = weights = real_array(() if weights is None else weights, "weights")
-        self.lead = lead = weights.shape[:1] if lockstep else ()
+        lead: tuple[int, ...] = weights.shape[:1] if lockstep else ()
+        self.lead = lead
         if weights.shape != lead + model.weight_shape or (lockstep and not (lead and lead[0])):
             wanted = f"(runs, {', '.join(map(str, model.weight_shape))})" if lockstep else model.weight_shape
             raise NoisegradError(f"The weights have shape {weights.shape}, but the circuit takes {wanted}.")

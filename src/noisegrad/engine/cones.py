@@ -48,8 +48,8 @@ class Network(NamedTuple):
 def masks_of(nonzero: np.ndarray) -> Masks:
     """For each axis of a table over Paulis, the mask of those that occur."""
     axes = range(nonzero.ndim)
-    found = [nonzero.any(axis=tuple(b for b in axes if b != a)) for a in axes]
-    return tuple(int(present @ (1 << np.arange(len(present)))) or IDENTITY for present in found)
+    found = [np.flatnonzero(nonzero.any(axis=tuple(b for b in axes if b != a))) for a in axes]
+    return tuple(sum(1 << int(pauli) for pauli in present) or IDENTITY for present in found)
 
 
 @dataclass

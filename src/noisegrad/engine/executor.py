@@ -35,7 +35,8 @@ def _entry() -> Callable[..., int]:
     records = [
         np.empty(0, kind) for kind in (pr.STAGE, pr.INSTRUCTION, np.uint32, float, pr.PASS_RECORD, pr.MATRIX)
     ]
-    program, board = Program(*records, np.empty(0, np.int64)), np.empty(0, np.int64)
+    board = np.empty(0, np.int64)
+    program = Program._make([*records, board])
     arguments = program, NOTHING, board, np.empty(0, WORKSPACE), 0, 0, 0, *[NOTHING] * 8
     return evaluate.compile(tuple(map(numba.typeof, arguments)))
 

@@ -36,7 +36,7 @@ def _clear(m: np.ndarray, start: int, stop: int) -> None:
 
 @inner
 def _terms(p: Program, job: Any, x: np.ndarray, g: np.ndarray, like: Any) -> None:
-    index, factor, n = p.index, p.factor, width(like)
+    index, factor, n = p.triples, p.factor, width(like)
     if job.op == pr.TERMS:
         for k in range(job.start, job.stop):
             o, a, b = n * at(index, 3 * k), n * at(index, 3 * k + 1), n * at(index, 3 * k + 2)
@@ -53,7 +53,7 @@ def _terms(p: Program, job: Any, x: np.ndarray, g: np.ndarray, like: Any) -> Non
 def _project(
     p: Program, job: Any, m: np.ndarray, shared: Any, x: np.ndarray, g: np.ndarray, like: Any
 ) -> None:
-    index, n, first, count = p.index, width(like), job.start, job.stop - job.start
+    index, n, first, count = p.triples, width(like), job.start, job.stop - job.start
     for row in range(job.b):
         o, entry = n * (job.a + row), job.c + row * count
         if job.op == pr.PROJECT:
@@ -115,7 +115,7 @@ def _slope(code: int, x: float, y: float) -> float:
 
 @inner
 def _functions(p: Program, job: Any, x: np.ndarray, g: np.ndarray, space: Any) -> None:
-    index, n, code, forward = p.index, space.lanes, job.a, job.op == pr.FUNCTION
+    index, n, code, forward = p.triples, space.lanes, job.a, job.op == pr.FUNCTION
     for k in range(job.start, job.stop):
         for lane in range(n):
             o, a = n * at(index, 3 * k) + lane, n * at(index, 3 * k + 1) + lane
@@ -141,9 +141,9 @@ def _functions(p: Program, job: Any, x: np.ndarray, g: np.ndarray, space: Any) -
 def _check(p: Program, job: Any, x: np.ndarray, space: Any) -> None:
     for k in range(job.start, job.stop, 2):
         for lane in range(space.lanes):
-            value = at(x, space.lanes * at(p.index, 3 * k + 1) + lane)
+            value = at(x, space.lanes * at(p.triples, 3 * k + 1) + lane)
             if not at(p.factor, k) <= value <= at(p.factor, k + 1) and space.status < pr.BROKEN:
-                space.status, space.limit, space.value = pr.BROKEN, at(p.index, 3 * k), value
+                space.status, space.limit, space.value = pr.BROKEN, at(p.triples, 3 * k), value
 
 
 @inner
@@ -151,7 +151,7 @@ def _exchange(p: Program, job: Any, x: np.ndarray, g: np.ndarray, arena: np.ndar
     """Move numbers between nodes and a tensor."""
     op = job.op
     for k in range(job.start, job.stop):
-        place, node, f = job.a + at(p.index, 3 * k), at(p.index, 3 * k + 1), at(p.factor, k)
+        place, node, f = job.a + at(p.triples, 3 * k), at(p.triples, 3 * k + 1), at(p.factor, k)
         if op == pr.PLACE:
             store(arena, place, f * at(x, node))
         elif op == pr.LIFT:
@@ -220,7 +220,7 @@ def _execute(
             span = step.stop - step.start
             for chunk in range(0 if job.op == pr.PASS else step.chunks):
                 for k in range(step.start, step.stop):
-                    node = at(p.index, 3 * k + 1)
+                    node = at(p.triples, 3 * k + 1)
                     store(g, node, at(g, node) + at(p.factor, k) * at(m, chunk * span + k - step.start))
 
 
@@ -313,7 +313,7 @@ def evaluate(
         for lane in range(count if samples else 0):
             w, imported = each.lanes, ONES + n_inputs - sample.imports
             for k in range(sample.imports, sample.imports_end):
-                value = at(m, shared.nodes + at(p.index, 3 * k + 1) * n + lane)
+                value = at(m, shared.nodes + at(p.triples, 3 * k + 1) * n + lane)
                 for spot in range(w):
                     store(m, each.nodes + (imported + k) * w + spot, value)
             if backward:
@@ -338,7 +338,7 @@ def evaluate(
                     _execute(p, m, board, shared, each, sample.backward, sample.end)
                     _write(m, each, each.adjoints + ONES * w, d_inputs, row, group, n_inputs)
             for k in range(sample.imports, sample.imports_end if backward else 0):
-                place = shared.adjoints + at(p.index, 3 * k + 1) * n + lane
+                place = shared.adjoints + at(p.triples, 3 * k + 1) * n + lane
                 for spot in range(w):
                     store(m, place, at(m, place) + at(m, each.adjoints + (imported + k) * w + spot))
 

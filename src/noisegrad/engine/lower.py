@@ -45,7 +45,8 @@ class Site(NamedTuple):
 
 def free_strengths(circuit: Circuit) -> tuple[list[Operation], list[Site], list[float]]:
     """The operations with each constant strength made a symbol, and those strengths' sites and values."""
-    operations, sites, values = list(circuit.operations), [], []
+    operations, sites = list(circuit.operations), []
+    values: list[float] = []
     for number, op in enumerate(operations):
         if op.kind.role in ("channel", "readout"):
             parameters = list(op.parameters)

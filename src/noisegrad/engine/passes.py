@@ -18,7 +18,7 @@ _LOOK_AHEAD = 24
 
 
 class Groups(NamedTuple):
-    """Rows for a program's `index` and `factor`."""
+    """Rows for a program's `triples` and `factor`."""
 
     offsets: np.ndarray
     nodes: np.ndarray

@@ -5,7 +5,7 @@ stage holds what depends on inputs, and imports what it needs from the run stage
 
 A stage works on *nodes* (single numbers, each with an adjoint) and on an *arena* of dense tensors. Its first
 nodes are `ONES` constant ones, then its sources: weights and strengths, or inputs and imports. The outputs
-are the last nodes of the last stage. Instructions read rows (o, a, b) of `index`, each with a `factor` f:
+are the last nodes of the last stage. Instructions read rows (o, a, b) of `triples`, each with a `factor` f:
 
     TERMS      node o += f · node a · node b, for rows start..stop
     FUNCTION   node o = FUNCTIONS[a](node a); "sin" also writes the cosine to node o + 1
@@ -76,7 +76,7 @@ STAGE = _record("nodes sources imports imports_end value keep backward end arena
 class Program(NamedTuple):
     stages: np.ndarray
     code: np.ndarray
-    index: np.ndarray
+    triples: np.ndarray
     factor: np.ndarray
     passes: np.ndarray
     matrices: np.ndarray

@@ -102,7 +102,7 @@ class Reader:
                 legs[self.cones.leg(label, *factor.wires)] = table.shape[-1]
             time = max(time for _, _, time in ends) + 0.5
             self._closers[key] = Part(
-                Symbolic.constant(legs, table), factor.wires[0], time, np.count_nonzero(table)
+                Symbolic.constant(legs, table), factor.wires[0], time, int(np.count_nonzero(table))
             )
         return self._closers[key]
 

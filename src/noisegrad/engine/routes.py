@@ -98,7 +98,8 @@ def _price(clusters: Clusters, order: list[int], split: bool, batch: int) -> Rou
 class Search:
     """The best route found so far for networks of one shape. The last `pinned` parts stay unmerged.
 
-    Routes whose running tensor stays within `largest` come first. Its effort is counted in tries, not on a clock, so that plans repeat exactly.
+    Routes whose running tensor stays within `largest` come first. Its effort is counted in tries, not on a
+    clock, so that plans repeat exactly.
     """
 
     def __init__(self, network: Network, pinned: int, batch: int, largest: float) -> None:

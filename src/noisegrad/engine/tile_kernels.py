@@ -32,7 +32,7 @@ def _group(index: np.ndarray, factor: np.ndarray, m: np.ndarray, nodes: int, row
 
 @inner
 def _multiply(p: Program, matrix: Any, m: np.ndarray, nodes: int, source: int, target: int) -> None:
-    index, factor, tables, v = p.index, p.factor, p.tables, zeros()
+    index, factor, tables, v = p.triples, p.factor, p.tables, zeros()
     table, copies = matrix.table, matrix.copies
     for row in range(matrix.forward, matrix.backward, GROUP + 1):
         out, adding = target + at(index, 3 * row), at(factor, row) != 0
@@ -57,7 +57,7 @@ def _multiply_back(
     p: Program, matrix: Any, m: np.ndarray, nodes: int, source: int, seed: int, target: int, sums: int
 ) -> None:
     """Carry the adjoint at `seed` back to `target`, and add each coefficient's adjoint to `sums`."""
-    index, factor, tables, v = p.index, p.factor, p.tables, zeros()
+    index, factor, tables, v = p.triples, p.factor, p.tables, zeros()
     table, copies = matrix.table, matrix.copies
     for row in range(matrix.backward, matrix.stop, GROUP + 1):
         column, adding = at(index, 3 * row), at(factor, row) != 0

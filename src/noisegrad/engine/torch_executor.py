@@ -38,7 +38,7 @@ class TorchExecutor:
             self.factor = self.put(self.program.factor)
         except (RuntimeError, AssertionError, TypeError) as error:
             raise NoisegradError(f'PyTorch cannot use the device {device!r} ({error}). Try "cpu".') from None
-        self.rows = self.program.index.reshape(-1, 3).astype(np.int64)
+        self.rows = self.program.triples.reshape(-1, 3).astype(np.int64)
         self.index, self.tables = self.put(self.rows), self.put(self.program.tables)
         self.levels, self.matrix = cache(self._levels), cache(self._matrix)
 
