@@ -12,7 +12,7 @@ from peers import harness
 from workloads import EXPECTED, WORKLOADS
 
 import noisegrad as ng
-import noisegrad.engine  # noqa: F401  (Now, so that no first call is charged for importing Numba.)
+import noisegrad.engine  # Now, so that no first call is charged for importing Numba.
 
 # For each peer: its code, and the workloads that are beyond its memory.
 PEERS = {
