@@ -79,7 +79,8 @@ def test_a_circuit_from_a_file_prepares_given_amplitudes(tmp_path):
         "    return c.add(gate, c.weights(1)[0], 0)\n"
     )
     (tmp_path / "s.toml").write_text(
-        '[task]\namplitudes = [0.6, "-0.8j"]\n[circuit]\nfunction = "mine.py:build"\narguments.gate = ["rx", "ry"]'
+        '[task]\namplitudes = [0.6, "-0.8j"]\n'
+        '[circuit]\nfunction = "mine.py:build"\narguments.gate = ["rx", "ry"]'
     )
     results = run(tmp_path, tmp_path / "s.toml", train={"steps": 200, "seeds": 1})
     # RY keeps amplitudes real, and the best real state is |1⟩.

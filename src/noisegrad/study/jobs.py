@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import pickle
 import time
@@ -145,13 +146,14 @@ def _one_by_one(job: Job, threads: int | None) -> list[Record]:
 def _train(job: Job, tick: Callable[[float], None] | None, threads: int | None) -> list[Record]:
     first = job.items[0].cell
     assert first.task is not None and first.settings.train is not None
-    deadline = time.monotonic() + job.seconds
+    # The clock starts after the first step, or a circuit that is slow to plan would do little else.
+    deadline = functools.cache(lambda: time.monotonic() + job.seconds)
 
     def on_step(progress: Progress) -> None:
         share = progress.done / progress.total
         if tick:
             tick(share)
-        if share < 1 and time.monotonic() > deadline:
+        if share < 1 and deadline() <= time.monotonic():
             raise _Pause(Outcome(checkpoint=pack(progress.checkpoint()), share=share))
 
     runs = [Run(int(seed), cell.noise, cell.test_noise) for cell, seed in job.items]

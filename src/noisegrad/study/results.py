@@ -24,7 +24,7 @@ class Description:
     qubits: int | None = None
     weights: int | None = None
     #: The circuit with its noise as text; a wide circuit is cut short.
-    drawing: str = ""
+    drawing: str = field(default="", repr=False)
     #: The training cost as a formula, such as "1 − P(qubit 0 reads 0)".
     observable: str = ""
     #: Where the noise sits, without its strength, such as "after every rotation".
