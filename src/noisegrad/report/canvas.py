@@ -66,7 +66,7 @@ def style() -> Iterator[None]:
 def colours(amount: int, ordered: bool) -> list[Any]:
     """Colour-blind-safe colours: a ramp of lightness for ordered levels, distinct hues otherwise."""
     if (ordered and amount > 2) or amount > len(OKABE_ITO):
-        return [tuple(colour) for colour in colormaps["viridis"](np.linspace(0.88, 0.15, amount))]
+        return [tuple(colour) for colour in colormaps["viridis"](np.linspace(0.82, 0.15, amount))]
     return OKABE_ITO[:amount]
 
 
@@ -128,7 +128,7 @@ def scale(panel: Axes, name: str, low: float, high: float, log: bool, ticks: Seq
         ticks = ticks or [round(t, 300) + 0.0 for t in map(float, spaced) if limits[0] <= t <= limits[1]]
     if ticks:
         axis.set_major_locator(ticker.FixedLocator(ticks))
-        axis.set_major_formatter(lambda value, _: label(value).replace("-", "−"))
+        axis.set_major_formatter(lambda value, _: label(value))
     getattr(panel, f"set_{name}lim")(limits)
 
 
@@ -152,7 +152,7 @@ class Grid:
         """
         self._left, self._bottom, gap = 0.7, 0.42 + below, 0.14 if shared else 0.72
         across = min(4.4, (WIDTH - self._left - 0.2 - gap * (columns - 1)) / columns)
-        self.panel = across, min(0.75 * across, 2.3, max(6.4 / len(titled), 0.72))
+        self.panel = across, min(0.75 * across, max(2.2 / math.sqrt(len(titled)), 0.72))
         self._pitch = across + gap
         width = self._left + columns * self._pitch - gap + 0.2
         self._depths = np.cumsum([self.panel[1] + (0.28 if title else 0.1) for title in titled])

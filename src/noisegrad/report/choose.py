@@ -97,12 +97,26 @@ def curves(sweep: Sweep, x: str = "") -> list[Chart]:
     if not metrics or (x and x not in stored):
         return []
     numeric, named = _by_preference(sweep)
-    axes = [*named, *numeric[1:], *numeric[:1]]
-    spare = [axes.pop(axes.index("channel"))] if "channel" in axes and len(axes) > 1 else []
+    # Test noise leaves training as it is, and the noise gets the colours unless shots are being compared.
+    axes = [axis for axis in [*named, *numeric[::-1]] if not axis.startswith("test_")]
+    axes.sort(key=lambda axis: axis == sweep.carrier)
+    spare = [axes.pop(axes.index("channel"))] if "channel" in axes and sweep.carrier != "channel" else []
     chart = Chart(kind="curves", metrics=metrics, x=x, name=slug("curves", x))
     if len(axes) == 1 and len(sweep.levels[axes[0]]) > 7:
         # So many bands would hide each other in one panel.
         return _split(sweep, chart.model_copy(update={"columns": axes}), spare)
-    colour = (axes.pop(0) if x else axes.pop()) if axes else ""
+    if x and len(axes) > 1 and axes[-1] == sweep.carrier:
+        axes.pop()
+    colour = axes.pop(axes.index("shots") if x and "shots" in axes else -1) if axes else ""
     chart = chart.model_copy(update={"colour": colour, "columns": axes[:1], "rows": axes[1:2]})
     return _split(sweep, chart, [*spare, *axes[2:]])
+
+
+def shots_needed(sweep: Sweep) -> list[Chart]:
+    """The shots at which a signal stands out from shot noise, where the study measured them."""
+    if not sweep.has("shots_needed") or "shots_needed" in sweep.shown:
+        return []
+    chart = (heatmaps(sweep) or trends(sweep))[0]
+    caption = "Shots at which the signal stands out from shot noise."
+    change = {"metrics": ["shots_needed"], "name": "shots_needed", "log": True, "caption": caption}
+    return [chart.model_copy(update=change)]

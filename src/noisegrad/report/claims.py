@@ -1,5 +1,7 @@
 """Published claims and tables, judged against the results."""
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 
@@ -20,14 +22,14 @@ def measured(sweep: Sweep, measure: Measure) -> pd.Series:
         known = other.keys() <= sweep.levels.keys()
         twins = [sweep.find(sweep.point(cell) | other) if known else None for cell in values.index]
         against = centre.reindex(twins).to_numpy()
-        values = (values - against if measure.minus else values / against)[values.index != twins]
+        values = ((values - against).round(12) if measure.minus else values / against)[values.index != twins]
     return values.dropna()
 
 
 def _reading(sweep: Sweep, measure: Measure, values: pd.Series) -> str:
-    what = f"{sweep.statistic} {label(measure.metric or sweep.score)}".replace("initial ", "untrained ")
+    what = sweep.what(measure.metric or sweep.score)
     if other := measure.minus or measure.over:
-        what += f" {'minus' if measure.minus else 'over'} that with {describe(other)}"
+        what += f", {'minus' if measure.minus else 'divided by'} that with {describe(other)},"
     return f"{capital(what)} is {span(values)}"
 
 
@@ -35,16 +37,18 @@ def _verdict(sweep: Sweep, claim: Claim) -> Verdict:
     values = measured(sweep, claim)
     if values.empty:
         return Verdict(claim.says, claim.source, "These results have no cell that tests it.", "not tested")
-    bounds = {"at least": claim.at_least, "at most": claim.at_most}
     low = -np.inf if claim.at_least is None else claim.at_least
     high = np.inf if claim.at_most is None else claim.at_most
     holds = values.between(low, high)
+    bounds = {"at least": claim.at_least, "at most": claim.at_most}
     test = " and ".join(f"{name} {label(bound)}" for name, bound in bounds.items() if bound is not None)
-    ours = f"{_reading(sweep, claim, values)}. It is {test} in {holds.sum():,} of {count(len(holds), 'cell')}"
+    ours = f"{_reading(sweep, claim, values)} in {count(len(holds), 'cell')}; the claim needs {test}."
     verdict = "agrees" if holds.all() else "partly" if holds.any() else "differs"
-    if verdict == "partly" and (~holds).sum() <= 3:
-        ours += "; not in " + "; ".join(f"{sweep.name(c)} ({number(x)})" for c, x in values[~holds].items())
-    return Verdict(claim.says, claim.source, ours.replace(" -", " −") + ".", verdict, claim.note)
+    if verdict == "partly":
+        misses = values[~holds]
+        named = "; ".join(f"{sweep.name(cell)} ({number(x)})" for cell, x in misses[:3].items())
+        ours += f" It fails in {len(misses):,}{':' if len(misses) <= 3 else ', among them'} {named}."
+    return Verdict(claim.says, claim.source, ours, verdict, claim.note)
 
 
 def published_ticks(sweep: Sweep) -> pd.Series | None:
@@ -73,22 +77,30 @@ def _table(sweep: Sweep) -> Point | None:
     return Point(lead, " ".join(parts))
 
 
+def _tally(verdicts: list[Verdict]) -> Point | None:
+    if not verdicts:
+        return None
+    said = Counter(verdict.verdict for verdict in verdicts)
+    words = {
+        "agrees": "agree with",
+        "partly": "partly agree with",
+        "differs": "differ from",
+        "not tested": "do not test",
+    }
+    tally = listing(f"{text} {said[key]}" for key, text in words.items() if key in said)
+    failed = " ".join(f"“{verdict.claim}”" for verdict in verdicts if verdict.verdict == "differs")
+    lead = f"Of {count(len(verdicts), 'published claim')}, our results {tally}."
+    return Point(lead, f"Not reproduced: {failed}" if failed else "")
+
+
 def compare(sweep: Sweep) -> tuple[list[Point], Section]:
     """The findings about what was published, and each claim beside our result."""
     verdicts = [_verdict(sweep, claim) for claim in sweep.spec.claim]
-    findings = [table] if (table := _table(sweep)) else []
-    if verdicts:
-        said = pd.Series([verdict.verdict for verdict in verdicts]).value_counts()
-        rest = {"partly": "in part", "differs": "not at all", "not tested": "untested"}
-        others = listing(f"{said[key]} {text}" for key, text in rest.items() if key in said)
-        lead = f"{said.get('agrees', 0)} of {count(len(verdicts), 'published claim')} hold here"
-        lead += f" in full, {others}." if others else "."
-        failed = " ".join(f"“{v.claim}”" for v in [v for v in verdicts if v.verdict == "differs"][:2])
-        findings.append(Point(lead, f"Not reproduced: {failed}" if failed else ""))
     introduction = (
         f"Claims of {sweep.spec.source or 'the publication'}, in our words. The bounds that test them are ours"
         " too, and stand in the study file's [report] table."
     )
+    findings = [point for point in (_table(sweep), _tally(verdicts)) if point]
     return findings, Section("Published claims", verdicts, introduction)
 
 

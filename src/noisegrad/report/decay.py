@@ -49,9 +49,11 @@ def rates(sweep: Sweep) -> tuple[list[Point], list[Table]]:
             continue
         others = [name for name in sweep.axes if name != axis]
         fits = {}
-        for _, cells in sweep.cells.groupby(others, sort=False) if others else [("", sweep.cells)]:
-            if found := fit(cells[axis].to_numpy(float), sweep.centre(METRIC)[cells.index].to_numpy()):
-                fits[cells.index[0]] = found
+        for cells in sweep.groups(others):
+            if found := fit(
+                sweep.cells.loc[cells, axis].to_numpy(float), sweep.centre(METRIC)[cells].to_numpy()
+            ):
+                fits[cells[0]] = found
         if fits:
             points.append(_finding(sweep, axis, fits))
             tables.append(_table(sweep, axis, others, fits))

@@ -47,7 +47,7 @@ def write_fit_report(predictor: Predictor, directory: str | Path, formats: Seque
             Section("Setup", _setup(summary)),
         ]
         return Page(
-            f"Predicting {printable(summary['target'])}",
+            f"Predicting “{printable(summary['target'])}”",
             f"A hybrid network of {size} reads {listing(map(printable, summary['features']), 8)}.",
             f"Rows: {rows}{folds}.",
             _findings(summary),
@@ -85,6 +85,9 @@ def _findings(summary: Summary) -> list[Point]:
             gaps = pd.Series(folds["network"]) - pd.Series(folds["baseline"])
             text += f" The network minus the baseline is {estimate(gaps, '95% interval ')}, paired over the folds."
         points.append(Point(f"The classical baseline reaches {number(rival)}.", text))
+    if needed := summary.get("shots_needed"):
+        lead = f"A typical prediction needs {needed['median']:,.0f} shots to stand out from shot noise."
+        points.append(Point(lead, f"Nine in ten need at most {needed['ninety_percent']:,.0f}."))
     return points
 
 
@@ -182,9 +185,7 @@ def _scatter(summary: Summary) -> Picture:
     )
     target = short(summary["target"], 30, printable)
     panel.set(xlabel=f"True {target}", ylabel=f"Predicted {target}")
-    caption = (
-        f"{len(shown):,} of the {len(rows):,} {_judged(summary)}; the dashed line is a perfect prediction."
-    )
+    caption = f"{len(shown):,} {_judged(summary)}; the dashed line is a perfect prediction."
     return Picture("predictions", "Predicted against true values", caption, figure)
 
 

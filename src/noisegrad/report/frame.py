@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from .page import Picture
 from .spec import Chart
 from .sweep import Point, Sweep, thin
-from .words import capital, label, listing, setting, short, slug
+from .words import capital, label, listing, short, slug
 
 
 class Frame:
@@ -39,16 +39,20 @@ class Frame:
         """A short title for a panel or a legend's entry."""
         if self.sweep.is_quiet(point):
             return "no noise"
-        bare = len(point) == 1 and len(setting(*next(iter(point.items())))) > width
-        return short(next(iter(point.values())) if bare else self.sweep.phrase(point), width)
+        whole = self.sweep.phrase(point)
+        return whole if len(whole) <= width else short(", ".join(map(label, point.values())), width)
 
     def picture(self, title: str, caption: str, figure: Figure) -> Picture:
         """The figure with its title and caption, which say what it leaves out."""
         chart, sweep = self.chart, self.sweep
         name = slug(chart.name or slug(chart.kind, *chart.metrics, chart.x))
-        title = chart.title or capital(title) + (f": {sweep.phrase(self.held)}" if self.held else "")
-        if chart.title and self.held:
-            caption += f" For {sweep.phrase(self.held)}."
+        # Test noise has no bearing on a training curve.
+        held = sweep.phrase(
+            {a: v for a, v in self.held.items() if chart.kind != "curves" or "test_" not in a}
+        )
+        title = chart.title or capital(title) + (f": {held}" if held else "")
+        if chart.title and held:
+            caption += f" For {held}."
         if self._thinned:
             caption += f" It shows {listing(self._thinned)}; runs.csv has them all."
         return Picture(name, title, f"{chart.caption} {caption}".strip(), figure, chart.folded)
@@ -69,4 +73,6 @@ def value_range(metric: str, values: Any, log: bool | None) -> tuple[float, floa
         return float(values[values > 0].min()), float(high), True
     if probability:
         low, high = (min(np.floor(4 * low) / 4, 0.5) if metric.endswith("accuracy") else 0), 1
+    elif metric.endswith("r2"):
+        low, high = min(low, 0), 1
     return float(low), float(high), False

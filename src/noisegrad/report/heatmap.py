@@ -4,6 +4,8 @@ import itertools
 import textwrap
 from collections.abc import Sequence
 
+from typing import Any
+
 import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm
@@ -16,11 +18,10 @@ from .frame import Frame, value_range
 from .page import Picture
 from .spec import Chart
 from .sweep import Point, Sweep
-from .words import capital, label, short
+from .words import capital, label, number, short
 
 #: The group and the own name of each row or column, and a title for them all.
 Side = tuple[list[str], list[str], str]
-_BOX = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
 
 
 def draw(sweep: Sweep, chart: Chart) -> Picture | None:
@@ -48,18 +49,23 @@ def draw(sweep: Sweep, chart: Chart) -> Picture | None:
             continue
         tick = "✓" if ticks is not None and ticks.get(cell) else ""
         bold = learns is not None and learns[cell]
-        grid.write(i, j, _compact(value, isinstance(norm, LogNorm)) + tick, bright[i, j], bold)
+        text = _compact(value, isinstance(norm, LogNorm))
+        if learns is not None and not bold and round(value, 2) == sweep.spec.threshold:
+            text = number(value)  # a near miss must not round to the threshold
+        grid.write(i, j, text + tick, bright[i, j], weight="bold" if bold else "normal")
         if ticks is not None and learns is not None and cell in ticks and ticks[cell] != learns[cell]:
             for colour, width in ("white", 3), ("#D55E00", 1.8):
                 grid.axes.add_patch(Rectangle((j, i), 1, 1, fill=False, ec=colour, lw=width, clip_on=False))
-    caption = f"Each cell is the {sweep.statistic} over its seeds."
+    caption = f"{capital(sweep.what(metric))}."
+    if sweep.quiet.get(sweep.carrier) == 0 and sweep.carrier in (*chart.rows, *chart.columns):
+        caption += f" {capital(label(sweep.carrier))} 0 is the noise-free baseline."
     if learns is not None:
         caption += f" Bold: it learns, reaching {label(sweep.spec.threshold)}."
     if ticks is not None and sweep.spec.published:
         caption += f" ✓: {sweep.spec.published.name} says that it learns. Framed: the two differ."
     if np.isnan(values).any():
         caption += " Blank cells have no result."
-    return frame.picture(f"final {label(metric)} in each cell", caption, grid.figure)
+    return frame.picture(f"{sweep.final([metric])} in each cell", caption, grid.figure)
 
 
 def _distinct(frame: Frame, points: list[Point], others: list[Point]) -> list[Point]:
@@ -87,17 +93,17 @@ def _compact(value: float, log: bool) -> str:
 class Matrix:
     """One panel of `rows` × `columns` unit squares, with grouped labels and a colour bar."""
 
-    def __init__(self, rows: Side, columns: Side, height: float | None = None) -> None:
-        """`height` is that of a row, in inches; without it the cells are square."""
+    def __init__(self, rows: Side, columns: Side, height: float, square: bool = False) -> None:
+        """`height` is that of a row in inches, or with `square` what a row has beyond a square."""
         (row_groups, row_names, row_title), (column_groups, names, title) = rows, columns
         inner = canvas.LETTER * max(map(len, row_names)) + 0.1
         left = 0.3 + inner + canvas.LETTER * max(map(len, row_groups)) + 0.1 * any(row_groups)
         width = min((canvas.WIDTH - left - 0.85) / len(names), 0.95)
         slanted = 0.9 * canvas.LETTER * max(map(len, names)) > width
         below = 0.45 + (0.6 * canvas.LETTER * max(map(len, names)) if slanted else 0)
-        across, down = width * len(names), max((height or width) * len(row_names), 1.1)
+        across, down = width * len(names), max((height + width * square) * len(row_names), 1.1)
         size = left + across + 0.85, below + down + (0.4 if any(column_groups) else 0.15)
-        self.figure = Figure(size)
+        self.figure, self.square = Figure(size), width * len(row_names) / down
         self.axes = canvas.place(self.figure, left, below, across, down)
         self._bar = canvas.place(self.figure, left + across + 0.12, below, 0.1, down)
         self._font = min(7.5, width * 20)
@@ -123,30 +129,20 @@ class Matrix:
     def explain(self, colours: ScalarMappable, name: str) -> None:
         canvas.colour_bar(self._bar, colours, name)
 
-    def write(
-        self, row: float, column: int, text: str, bright: bool, bold: bool = False, boxed: bool = False
-    ) -> None:
+    def write(self, row: float, column: int, text: str, bright: bool, **font: Any) -> None:
         """Write in a square, in a colour that stands out from a `bright` or a dark ground."""
-        colour = canvas.INK if bright else "white"
-        weight = "bold" if bold else "normal"
-        self.axes.text(
-            column + 0.5,
-            row + 0.5,
-            text,
-            ha="center",
-            va="center_baseline",
-            color=colour,
-            size=self._font - boxed,
-            weight=weight,
-            bbox=_BOX if boxed else None,
-        )
+        font = {"color": canvas.INK if bright else "white", "size": self._font, **font}
+        self.axes.text(column + 0.5, row + 0.5, text, ha="center", va="center_baseline", **font)
 
 
 def side(sweep: Sweep, points: Sequence[Point]) -> Side:
     """The labels of some rows or columns."""
     groups, names = [], []
     for point in points:
-        *outer, own = [short(value, 22) for value in point.values()] or [""]
+        *outer, own = [
+            short("no noise" if (axis, value) == ("channel", "none") else value, 22)
+            for axis, value in point.items()
+        ] or [""]
         groups.append(short(", ".join(outer), 30))
         names.append(own)
         if sweep.is_quiet(point) and all(axis in sweep.quiet for axis in point):

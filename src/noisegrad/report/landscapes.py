@@ -48,9 +48,9 @@ def _picture(frame: Frame, found: dict[int, Analysis]) -> Picture:
     }
     everything = np.concatenate([landscape.arrays["values"].ravel() for landscape in found.values()])
     norm = canvas.norm(*value_range("cost", everything, log=False))
-    grid = Matrix(side(frame.sweep, rows), side(frame.sweep, columns))
+    grid = Matrix(side(frame.sweep, rows), side(frame.sweep, columns), height=0.34, square=True)
     for (i, j), landscape in tiles.items():
-        extent = j + _MARGIN, j + 1 - _MARGIN, i + 1 - _MARGIN, i + _MARGIN
+        extent = j + _MARGIN, j + 1 - _MARGIN, i + grid.square - _MARGIN, i + _MARGIN
         image = grid.axes.imshow(
             landscape.arrays["values"],
             norm=norm,
@@ -60,14 +60,14 @@ def _picture(frame: Frame, found: dict[int, Analysis]) -> Picture:
             aspect="auto",
             interpolation="none",
         )
-        facts = landscape.facts
-        minima = f"minima {facts['global_minima']} + {facts['local_minima']}"
+        text = "lowest {lowest:z.2f}\n{global_minima} + {local_minima} minima\n{flat_share:.0%} flat"
         grid.write(
-            i + 0.33,
+            i + 0.5 * grid.square - 0.13,
             j,
-            f"lowest {abs(facts['lowest']) if facts['lowest'] > -0.005 else facts['lowest']:.2f}\n{minima}",
+            text.format(**landscape.facts),
             bright=True,
-            boxed=True,
+            size=6,
+            linespacing=1.05,
         )
     grid.axes.set(xlim=(0, len(columns)), ylim=(len(rows), 0))
     grid.explain(image, "Cost")

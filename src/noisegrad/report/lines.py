@@ -123,7 +123,7 @@ class _Lines:
     def _finals(self, metric: str, point: Point) -> pd.DataFrame:
         cells = [self.frame.cell(point, x) for x in self.xs]
         spread = self.sweep.spread(metric).reindex(cells).assign(cell=cells)
-        if self.sweep.has(f"initial_{metric}"):
+        if self.sweep.has(f"initial_{metric}") and self.sweep.trained:
             spread["initial"] = self.sweep.centre(f"initial_{metric}").reindex(cells).to_numpy()
         at = [x[self.chart.x] for x in self.xs] if self._numeric() else range(len(cells))
         return spread.set_axis(pd.Index(at))[np.isfinite(spread["centre"].to_numpy())]
@@ -247,7 +247,7 @@ class _Lines:
     def _words(self, untrained: bool) -> tuple[str, str]:
         metrics, x = together(self.metrics), label(self.chart.x)
         if self.trend:
-            title = f"final {metrics}" + (f" against {x}" if x else "")
+            title = self.sweep.final(self.metrics) + (f" against {x}" if x else "")
         else:
             title = f"{metrics} " + (f"against {x}" if x else "during training")
         seeds, caption = len(self.sweep.results.seeds), ""

@@ -53,6 +53,7 @@ class Point:
 
     lead: str
     text: str = ""
+    table: Table | None = None
 
 
 @dataclass

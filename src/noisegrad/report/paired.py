@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from .page import Point, Table
-from .sweep import Sweep
-from .words import capital, count, label, listing, number, setting
+from .page import Point
+from .sweep import Sweep, thin
+from .words import capital, label, listing, number, setting
 
-_MOST_ROWS = 60
+_NAMED = "95% interval "
 
 
 def interval(values: pd.Series) -> tuple[float, float]:
@@ -55,7 +55,12 @@ def effect(sweep: Sweep, axis: str) -> Point | None:
     scope = "the noisy cells" if len(sweep.noisy) and len(sweep.baselines) else "all cells"
     text = f"Mean over {scope}: {listing(f'{level} {number(mean)}' for level, mean in means.items())}."
     if len(table) > 1:
-        text += f" The gap between the first two is {estimate(gap, '95% interval ')}, paired over seeds."
+        text += f" The gap between the first two is {estimate(gap, _NAMED)}, paired over seeds."
+    if (
+        sweep.has("total_shots")
+        and (spent := by_level(sweep, axis, "total_shots").mean()).max() > 1.1 * spent.min()
+    ):
+        text += " These settings spend unequal numbers of shots."
     if "cost" in sweep.shown and sweep.results.kind == "state":
         costs = by_level(sweep, axis, "cost").mean()
         if axis == "observable" and len(costs) and costs.idxmin() != best:
@@ -65,82 +70,39 @@ def effect(sweep: Sweep, axis: str) -> Point | None:
 
 def classical(sweep: Sweep) -> Point | None:
     """The QNN beside the classical model that was fitted on the same rows."""
-    metric = sweep.score.replace("validation_", "test_")
-    metric = metric if sweep.has(metric) else sweep.score
-    rival = "baseline_" + metric.removeprefix("transfer_")
-    if not sweep.has(rival):
+    if not sweep.classical:
         return None
     cells = sweep.noisy if len(sweep.noisy) else sweep.baselines
     best = int((sweep.sign * sweep.centre(sweep.chooser)[cells]).fillna(-np.inf).idxmax())
-    ours, theirs = sweep.values(metric)[best], sweep.values(rival)[best]
-    which = (
-        f"the best {'noisy ' * bool(len(sweep.noisy))}cell ({sweep.name(best)})"
-        if len(sweep.cells) > 1
-        else "the QNN"
+    ours, theirs = sweep.values(sweep.score)[best], sweep.values(sweep.classical)[best]
+    which = f"the best {'noisy ' * bool(len(sweep.noisy))}cell ({sweep.name(best)})"
+    text = (
+        f"On the same rows {which if len(sweep.cells) > 1 else 'the network'} reaches {number(ours.mean())}, "
+        f"a paired difference of {estimate(ours - theirs, _NAMED)}."
     )
-    text = f"On the same rows {which} reaches {number(ours.mean())}, a difference of {estimate(ours - theirs, '95% interval ')}."
-    if metric == sweep.chooser and len(cells) > 1:
+    if sweep.score == sweep.chooser and len(cells) > 1:
         text += " That cell was picked on these rows, which flatters it."
-    return Point(f"The classical baseline has a mean {label(metric)} of {number(theirs.mean())}.", text)
+    metric = label(sweep.classical.removeprefix("baseline_"))
+    return Point(f"The classical baseline has a mean {metric} of {number(theirs.mean())}.", text)
 
 
-def choices(sweep: Sweep) -> tuple[list[Point], list[Table]]:
-    """Settings chosen on validation rows and scored on test rows, under each condition.
-
-    Each seed chooses on its own validation rows, since those are test rows to other seeds.
-    """
-    chooser = sweep.chooser
-    judge = chooser.replace("validation_", "test_")
-    imposed = [axis for axis in sweep.axes if axis.startswith("test_")] or list(sweep.quiet)
-    imposed += [axis for axis in sweep.axes if axis.endswith("shots")]
-    free = [axis for axis in sweep.axes if axis not in imposed]
-    if not free or chooser == judge or not (sweep.has(chooser) and sweep.has(judge)):
-        return [], []
-    groups = (
-        [g.index for _, g in sweep.cells.groupby(imposed, sort=False)] if imposed else [sweep.cells.index]
+def awareness(sweep: Sweep) -> Point | None:
+    """What training under noise gains over noise-free training, under the same test noise."""
+    if not sweep.score.startswith("transfer_") or not sweep.carrier:
+        return None
+    cells = thin(list(sweep.noisy), 300)
+    matched = [cell for cell in cells if sweep.describe(cell).noise == sweep.describe(cell).test_noise]
+    scores = sweep.values(sweep.score)
+    twins = {cell: sweep.find(sweep.point(cell) | sweep.quiet) for cell in matched or cells}
+    gains = [scores[cell] - scores[twin] for cell, twin in twins.items() if twin is not None]
+    if not gains:
+        return None
+    gain = pd.concat(gains, axis=1).mean(axis=1)
+    low, high = interval(sweep.sign * gain)
+    verdict = "beats" if low > 0 else "is worse than" if high < 0 else "is not clearly better than"
+    scope = "that are tested under the noise they trained with" if matched else "that train with noise"
+    return Point(
+        f"Noise-aware training {verdict} noise-free training.",
+        f"In the cells {scope} ({len(gains):,}), it changes the mean {label(sweep.score)} by "
+        f"{estimate(gain, _NAMED)}, paired over seeds.",
     )
-    validation, test = (sweep.values(metric).unstack("cell") for metric in (chooser, judge))
-    rival = "baseline_" + judge.removeprefix("transfer_")
-    rows, found = [], []
-    for cells in groups[:_MOST_ROWS]:
-        scores = sweep.sign * validation[cells].dropna(how="all")
-        if scores.empty:
-            continue
-        picks = scores.idxmax(axis=1)
-        chosen = pd.Series([test.at[seed, cell] for seed, cell in picks.items()], picks.index)
-        condition = sweep.phrase(sweep.cells.loc[cells[0], imposed].to_dict()) or "all cells"
-        usual = int(picks.mode()[0])
-        names = {
-            cell: sweep.phrase(sweep.cells.loc[cell, [*free, *sweep.quiet.keys() - imposed]].to_dict())
-            for cell in cells[:_MOST_ROWS].union([usual])
-        }
-        found.append(f"{condition}: {estimate(chosen)}, most often with {names[usual]}")
-        rows.append([condition, "each seed's choice", "", "", estimate(chosen), ""])
-        for cell in scores.mean().nlargest(4).index.intersection(list(names)):
-            picked = f"{(picks == cell).sum()} of {len(picks)}"
-            rows.append(
-                [
-                    "",
-                    names[cell],
-                    picked,
-                    number(validation[cell].mean()),
-                    estimate(test[cell]),
-                    estimate(test[cell] - chosen),
-                ]
-            )
-        if sweep.has(rival):
-            theirs = sweep.values(rival)[usual]
-            rows.append(["", "classical baseline", "", "", estimate(theirs), estimate(theirs - chosen)])
-    if not found:
-        return [], []
-    caption = (
-        f"Each seed picks the {listing(map(label, free))} with its best {label(chooser)}, and is scored on test "
-        f"rows that played no part in the choice. Brackets are 95% intervals over {count(len(test), 'seed')}; "
-        "differences are paired. Seeds split the same rows, so the intervals leave out the luck of the data set."
-    )
-    columns = ["Condition", "Setting", "Chosen", "Validation", "Test", "Test minus the choice"]
-    lead = f"Chosen on validation rows, scored on test rows: mean {label(judge)}."
-    text = capital("; ".join(found[:3])) + ("; the table has the rest." if len(found) > 3 else ".")
-    return [Point(lead, text)], [
-        Table("Choice on validation rows, score on test rows", caption, columns, rows, 4)
-    ]

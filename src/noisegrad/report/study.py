@@ -6,7 +6,7 @@ from pathlib import Path
 from noisegrad import learn
 from noisegrad.study import Results
 
-from . import canvas, cautions, choose, claims, decay, heatmap, landscapes, lines, paired, tables
+from . import budget, canvas, cautions, choice, choose, claims, decay, heatmap, landscapes, lines, tables
 from .findings import findings
 from .fit import write_fit_report
 from .page import Block, Page, Picture, Point, Section, made_with
@@ -43,6 +43,7 @@ def _page(sweep: Sweep) -> Page:
     for block in (block for section in sections for block in section.blocks):
         if isinstance(block, Picture) and block.name in sweep.spec.counterparts:
             block.title += f" (compare {sweep.spec.counterparts[block.name]})"
+            block.folded = False
     summary = f"{count(len(results.cells), 'cell')} × {count(len(results.seeds), 'seed')}."
     if sweep.axes:
         summary += f" A cell is one choice of {listing(map(label, sweep.axes), 8)}."
@@ -52,7 +53,8 @@ def _page(sweep: Sweep) -> Page:
 
 def _body(sweep: Sweep) -> tuple[list[Point], list[Section]]:
     agreement, published = claims.compare(sweep)
-    chosen, choices = paired.choices(sweep)
+    chosen, choices = choice.choices(sweep)
+    thrifty, budgets = budget.equal_cost(sweep)
     rates, decays = decay.rates(sweep)
     warnings = [point for point in (cautions.unfaithful(sweep), cautions.head_start(sweep)) if point]
     own = sweep.spec.figure
@@ -64,10 +66,13 @@ def _body(sweep: Sweep) -> tuple[list[Point], list[Section]]:
         published,
         Section("Reading these results", [*claims.notes(sweep), *cautions.cautions(sweep)]),
         Section("Training", _draw(sweep, choose.curves(sweep))),
-        Section("Shots", _draw(sweep, choose.curves(sweep, "total_shots"))),
+        Section(
+            "Shots",
+            [*_draw(sweep, [*choose.curves(sweep, budget.SPENT), *choose.shots_needed(sweep)]), *budgets],
+        ),
         landscapes.section(sweep),
     ]
-    return [*findings(sweep, compare=not chosen), *rates, *chosen, *agreement, *warnings], sections
+    return [*findings(sweep, compare=not chosen), *rates, *chosen, *thrifty, *agreement, *warnings], sections
 
 
 def _alerts(sweep: Sweep) -> list[str]:

@@ -1,7 +1,7 @@
 """A study's results as a grid of cells with statistics over seeds."""
 
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ import pandas as pd
 from noisegrad.study import Results
 
 from .spec import Where, check_report
-from .words import describe, label
+from .words import describe, label, together
 
 Point = dict[str, Any]
 _CURVE_POINTS = 200
@@ -76,6 +76,10 @@ class Sweep:
         self.score = own if own in self.shown else next(reversed(self.shown), "")
         #: What settings may be chosen by: test rows never are.
         self.chooser = twin if self.has(twin := self.score.replace("test_", "validation_")) else self.score
+        #: The score of a classical model on the same rows, if there is one.
+        self.classical = (
+            rival if self.has(rival := "baseline_" + self.score.removeprefix("transfer_")) else ""
+        )
         self.sign = 1 if results.maximize else -1
         #: Whether the study says which way `score` is better.
         self.ranked = self.score == own
@@ -95,10 +99,23 @@ class Sweep:
         if self.results.kind == "function":
             return [*[name for name in self.metrics if name != score][:2], score]
         twin = score.removeprefix("transfer_") if "transfer_" in score else "train_" + score.partition("_")[2]
-        return [*[name for name in (twin, "cost") if name in self.metrics and name != score][:1], score]
+        return [*[name for name in (twin, "cost") if self._differs(name, score)][:1], score]
+
+    def _differs(self, metric: str, other: str) -> bool:
+        return self.has(metric) and not self._values[metric].equals(self._values[other])
 
     def numeric(self, axis: str) -> bool:
         return all(isinstance(v, numbers.Real) and not isinstance(v, bool) for v in self.levels[axis])
+
+    def what(self, metric: str) -> str:
+        """A metric's centre in words, such as "median cost"."""
+        random = len(self.results.seeds) > 1 and not metric.startswith("landscape_")
+        return f"{self.statistic} " * random + label(metric).replace("initial ", "untrained ")
+
+    def final(self, metrics: Sequence[str]) -> str:
+        """Metrics after training in words, for a title."""
+        words = together(metrics)
+        return f"final {words}" if self.trained and self.results.kind != "function" else words
 
     def has(self, metric: str) -> bool:
         return metric in self._values
@@ -159,17 +176,30 @@ class Sweep:
     def point(self, cell: int) -> Point:
         return dict(zip(self.cells.columns, self.cells.loc[cell]))
 
-    def name(self, cell: int) -> str:
-        """A cell in words."""
-        return self.phrase(self.point(cell)) or "the only cell"
+    def name(self, cell: Any, axes: Iterable[str] | None = None) -> str:
+        """A cell in words, or its values on some axes."""
+        point = self.point(cell)
+        if axes is None:
+            return self.phrase(point) or "the only cell"
+        return self.phrase({axis: point[axis] for axis in axes})
 
     def phrase(self, point: Mapping[str, Any]) -> str:
-        """A point in words, without the settings that every cell shares."""
+        """A point in words. Settings that every cell shares are left out, unless they name its noise."""
+        named = {axis: point[axis] for axis in self.axes if axis in point and axis not in self.quiet}
         if self.is_quiet(point):
-            return describe(
-                {a: point[a] for a in self.axes if a in point and a not in self.quiet} | {"channel": "none"}
-            )
-        return describe({a: v for a, v in point.items() if a in self.axes or a in self.quiet})
+            return describe(named | {"channel": "none"})
+        if self.carrier in point:
+            point = {axis: self.levels[axis][0] for axis in self.quiet if axis not in self.axes} | dict(point)
+        return describe(named | {axis: point[axis] for axis in self.quiet if axis in point})
+
+    def groups(self, axes: list[str]) -> list[pd.Index]:
+        """The cells that share their values on some axes."""
+        if not axes:
+            return [self.cells.index]
+        return [
+            self.cells.index[rows]
+            for rows in sorted(self.cells.groupby(axes, sort=False).indices.values(), key=min)
+        ]
 
     def select(self, where: Where) -> pd.Index:
         """The cells in a selection. Naming an axis that the study lacks selects nothing."""

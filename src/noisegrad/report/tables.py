@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from .page import Block, Listing, Table
+from .page import Block, Listing, Point, Table
 from .sweep import Sweep, thin
 from .words import capital, count, describe, label, listing, number
 
@@ -60,18 +60,17 @@ def failures(sweep: Sweep) -> list[Table]:
     return [Table("Causes", caption, ["Error", "First seen at", "Count"], rows, 1)]
 
 
-def _costs(sweep: Sweep) -> Iterator[Table]:
-    cells = (
-        sweep.cells.drop_duplicates("observable").index
-        if "observable" in sweep.cells
-        else sweep.cells.index[:1]
-    )
-    rows = [
-        [label(sweep.point(cell).get("observable", "cost")), sweep.describe(cell).observable]
-        for cell in cells[:20]
-    ]
-    if any(formula for _, formula in rows):
-        yield Table("What training minimises", "", ["Observable", "Cost"], rows)
+def _costs(sweep: Sweep) -> list[Block]:
+    """The formula of each cost."""
+    axes = [axis for axis in sweep.axes if axis in ("observable", "loss", "hamiltonian", "variant")]
+    formulas = {
+        sweep.describe(cells[0]).observable: sweep.name(cells[0], axes) for cells in sweep.groups(axes)[:20]
+    }
+    if len(formulas) > 1:
+        return [
+            Table("What training minimises", "", ["Cells", "Cost"], [row[::-1] for row in formulas.items()])
+        ]
+    return [Point("Cost:", formula) for formula in formulas if formula]
 
 
 def _noise(sweep: Sweep) -> Iterator[Table]:

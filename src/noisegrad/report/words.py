@@ -12,10 +12,12 @@ _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 def label(value: Any) -> str:
     """A setting's name or value, with spaces for underscores."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        return f"{int(float(value)):,}" if abs(float(value)) < 1e15 and value % 1 == 0 else f"{value:g}"
+        whole = abs(float(value)) < 1e15 and value % 1 == 0
+        return (f"{int(float(value)):,}" if whole else f"{float(value):g}").replace("-", "−")
     text = str(value)
     if re.fullmatch(r"[a-z0-9+]+(_[a-z0-9+]+)*", text):
-        return re.sub(r"\br2$", "R²", text.replace("_", " "))
+        text = re.sub(r"\br2$", "R²", text.replace("_", " "))
+        return re.sub(r"^transfer (.*(accuracy|R²|fidelity|cost|energy))$", r"\1 under test noise", text)
     return printable(text)
 
 
