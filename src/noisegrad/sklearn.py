@@ -52,7 +52,9 @@ class _QNN(BaseEstimator):
         anneal_from: float | None = None,
         random_state: Any = 0,
     ) -> None:
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        given = dict(locals())
+        for name in self._get_param_names():
+            setattr(self, name, given[name])
 
     def _fit(self, features: np.ndarray, labels: np.ndarray, task: str) -> Self:
         options = {name: value for name, value in self.get_params(deep=False).items() if value is not None}
@@ -95,7 +97,8 @@ class QNNRegressor(RegressorMixin, _QNN):
     """A hybrid quantum neural network that predicts a number under noise."""
 
     def fit(self, X: Any, y: Any) -> Self:
-        return self._fit(*validate_data(self, X, y, y_numeric=True), "regress")
+        X, y = validate_data(self, X, y, y_numeric=True)
+        return self._fit(X, y, "regress")
 
     def predict(self, X: Any) -> np.ndarray:
         features = self._features(X)

@@ -76,6 +76,15 @@ def test_a_learned_measurement_rescues_a_faint_signal_but_not_a_lost_one():
     assert lost == pytest.approx(0.5, abs=0.08)
 
 
+def test_shots_needed_is_the_closed_form_for_one_qubit():
+    circuit = ng.Circuit(1)
+    circuit.ry(circuit.inputs(1)[0], 0).rz(circuit.weights(1)[0], 0)
+    task = ng.Classification(circuit, [[0.0], [1.0]] * 20, ["a", "b"] * 20)
+    training = ng.train(task, "depolarizing", strengths=[0.68, 0.75], steps=0)
+    signal = 1 - 4 * 0.68 / 3
+    assert training.final["shots_needed"].tolist() == [np.ceil(4 * (1 - signal**2) / signal**2), 1e30]
+
+
 def test_the_midway_threshold_helps_where_the_bias_fails():
     tasks = [paper_task(threshold=name, prediction_shots=10_000) for name in ("trained", "midway")]
     (trained,), (midway,) = (accuracies(task, "amplitude_damping", [0.4]) for task in tasks)

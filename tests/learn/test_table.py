@@ -62,6 +62,8 @@ def test_numbered_classes_have_one_spelling(tmp_path):
         (CLEAN.replace("width", "kind"), "2 columns are called 'kind'"),
         (EUROPEAN.replace("0,5", "0.5"), "row 3, column 'width'.*decimal mark"),
         ('x,kind\n"1,234",a\n5,b\n', "row 2, column 'x'.*thousands"),
+        ("x;kind\n1.234;a\n5;b\n", "row 2, column 'x'.*thousands"),
+        ("x,kind\n1,lost\n" + "".join(f"1,{n}.5\n" for n in range(30)), "row 2, column 'kind'.*not a number"),
         ("x,kind\n", "no rows"),
         ("\n\n", "empty"),
     ],

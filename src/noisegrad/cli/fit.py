@@ -1,8 +1,10 @@
 """The commands `train` and `predict`."""
 
 import csv
+import io
 import shutil
 import sys
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -140,6 +142,7 @@ def predict(
     if probabilities:
         chances = predictor.predict_proba(features).T.tolist()
         columns |= {f"p({label})": column for label, column in zip(predictor.classes or (), chances)}
+    _print_utf8()
     csv.writer(sys.stdout, lineterminator="\n").writerows([columns, *zip(*columns.values())])
 
 
@@ -166,13 +169,20 @@ def _write(predictor: "Predictor", out: Path) -> None:
         shutil.copyfile(out / "model.json", out / "model.previous.json")
     path = predictor.save(out)
     write_fit_report(predictor, out)
-    summary = predictor.summary
-    metric = summary["metric"]
-    rows = ", ".join(f"{count} {name}" for name, count in summary["rows"].items())
+    _print_utf8()
+    _print_summary(predictor.summary)
+    print(f"Wrote {path} and {out / 'report.html'}")
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    metric, shots = summary["metric"], summary["prediction_shots"]
+    features = textwrap.shorten(", ".join(summary["features"]), 70, placeholder=" ...")
     print(
-        f"Task: {summary['kind']} {summary['target']!r} from {len(summary['features'])} features; rows: {rows}"
+        f"Task: {summary['kind']} {summary['target']!r} from {len(summary['features'])} features: {features}"
     )
-    print(f"Noise: {summary['noise']}")
+    print("Rows:", ", ".join(f"{count} {name}" for name, count in summary["rows"].items()))
+    print("Noise:", summary["noise"])
+    print(f"{metric}{f' at {shots:,} shots per prediction' if shots else ''}:")
     scores = {
         "quantum network": summary["final"][metric],
         "under the test noise": summary["final"].get(f"transfer_{metric}"),
@@ -180,13 +190,14 @@ def _write(predictor: "Predictor", out: Path) -> None:
         "classical baseline": summary["baseline"].get(metric),
         "chance": summary["chance"],
     }
-    shots = summary["prediction_shots"]
-    print(f"{metric}{f' at {shots:,} shots per prediction' if shots else ''}:")
     for name, score in scores.items():
         if score is not None:
             print(f"  {name:22}{score:.3f}")
     if needed := summary["shots_needed"]:
-        print(
-            f"Shots for a prediction to stand out from shot noise: {needed['median']:,.0f} for half of those rows, {needed['ninety_percent']:,.0f} for 90%"
-        )
-    print(f"Wrote {path} and {out / 'report.html'}")
+        print(f"Nine in ten predictions stand out from shot noise at {needed['ninety_percent']:,.0f} shots.")
+
+
+def _print_utf8() -> None:
+    """Names and labels may hold any letter, whatever the locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")

@@ -10,7 +10,7 @@ import numpy as np
 
 from noisegrad.errors import NoisegradError
 from noisegrad.learn.settings import check_count
-from noisegrad.learn.table import find_columns, read_table
+from noisegrad.learn.table import feature_names, find_columns, read_table
 
 DATASETS = ("iris-paper", "iris", "breast-cancer", "wine", "digits", "moons", "diabetes")
 MAX_FEATURES = 10_000
@@ -48,7 +48,7 @@ def load_data(
         raise NoisegradError(
             f"Name the target, one of the columns of {table.path}: {', '.join(table.header)}."
         )
-    columns = table.features_beside(target, ignore)
+    columns = feature_names(table.header, [target, *ignore])
     name = table.header[find_columns(table.header, [target])[0]]
     if numeric_target:
         values = table.numbers([*columns, name])
@@ -56,8 +56,8 @@ def load_data(
     features, labels = table.numbers(columns), table.labels(name)
     if len(set(labels)) < 2:
         raise NoisegradError(
-            f"{table.path}, column {name!r}: rows {table.lines[0]} to {table.lines[-1]} all hold {labels[0]!r}. "
-            "With only one class there is nothing to learn."
+            f"{table.path}, column {name!r}: rows {table.lines[0]} to {table.lines[-1]} all hold "
+            f"{labels[0]!r}. With only one class there is nothing to learn."
         )
     return Dataset(features, labels, columns, name)
 
@@ -66,7 +66,8 @@ def _built_in(name: str) -> Dataset:
     from sklearn import datasets
 
     if name == "moons":
-        return Dataset(*datasets.make_moons(400, noise=0.15, random_state=0), ["x", "y"], "moon")
+        features, labels = datasets.make_moons(400, noise=0.15, random_state=0)
+        return Dataset(features, labels, ["x", "y"], "moon")
     if name == "iris-paper":
         features, labels, columns, target = _built_in("iris")
         return Dataset(features[:100, :2], labels[:100], columns[:2], target)
@@ -85,9 +86,8 @@ def as_dataset(data: Any, target: Any, numeric_target: bool, ignore: Sequence[st
         features = finite_table(data)
         return Dataset(features, np.asarray(target), [f"x{i}" for i in range(features.shape[1])], "target")
     header, named = list(data.columns), isinstance(target, str)
-    left_out = find_columns(header, [target, *ignore] if named else ignore)
-    columns = [str(name) for i, name in enumerate(header) if i not in left_out]
-    labels = data.iloc[:, left_out[0]] if named else target
+    columns = feature_names(header, [target, *ignore] if named else ignore)
+    labels = data.iloc[:, find_columns(header, [target])[0]] if named else target
     name = str(getattr(labels, "name", None) or "target")
     if hasattr(labels, "isna") and labels.isna().any():
         raise NoisegradError(f"Row {labels.isna().idxmax()}, column {name!r}: the value is missing.")

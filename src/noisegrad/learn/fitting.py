@@ -21,12 +21,12 @@ from noisegrad.learn.record import Run, Training
 from noisegrad.learn.sampler import MAX_TABLE_WIRES
 from noisegrad.learn.settings import Settings, check_choice, check_count
 from noisegrad.learn.supervised import Classification, Regression, Supervised
+from noisegrad.learn.table import MOST_NUMBERED_CLASSES
 from noisegrad.learn.training import Progress, train_runs
 
 KINDS: dict[str, type[Supervised]] = {"classify": Classification, "regress": Regression}
 _DEFAULTS = {"learning_rate": 0.02, "steps": 300, "batch_size": 128}
 _DEFAULT_QUBITS = 4
-_MOST_NUMBERED_CLASSES = 20
 
 Noise = NoiseModel | str | Sequence[str] | None
 
@@ -55,7 +55,7 @@ def fit(
     Args:
         data: The path of a CSV file, a DataFrame, an array of features, or one of `DATASETS`.
         target: The name of the column to predict, or the labels themselves.
-        noise: A `NoiseModel`, or texts such as "depolarizing:0.02", which acts after rotations and entanglers.
+        noise: A `NoiseModel`, or texts like "depolarizing:0.02", which acts after rotations and entanglers.
         task: "classify" or "regress". "auto" regresses on numbers with fractions or over 20 values.
         circuit: A ready circuit with inputs, in place of the five arguments that follow.
         qubits: By default one for each feature, from 2 to 4.
@@ -122,7 +122,7 @@ def _guess_kind(labels: np.ndarray) -> str:
     except (TypeError, ValueError):
         return "classify"
     return (
-        "regress" if (values % 1 > 0).any() or len(np.unique(values)) > _MOST_NUMBERED_CLASSES else "classify"
+        "regress" if (values % 1 > 0).any() or len(np.unique(values)) > MOST_NUMBERED_CLASSES else "classify"
     )
 
 

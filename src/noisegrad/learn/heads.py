@@ -49,7 +49,7 @@ def loss_and_slope(name: str, scores: np.ndarray, targets: np.ndarray) -> tuple[
     if name == "square":
         errors = scores - targets
         return (errors**2).reshape(runs, -1).mean(axis=1), errors * (2 / (rows * columns))
-    logs, truth = log_probabilities(scores), _memberships(targets)
+    logs, truth = log_probabilities(scores), memberships(targets)
     return -(logs * truth).reshape(runs, -1).sum(axis=1) / rows, (np.exp(logs) - truth)[..., -columns:] / rows
 
 
@@ -73,7 +73,7 @@ def least_squares(probabilities: np.ndarray, targets: np.ndarray, shots: int) ->
 
 def discriminant(probabilities: np.ndarray, targets: np.ndarray, shots: int) -> Affine:
     """Fisher's linear discriminant, with the noise of `shots` shots in its covariance."""
-    members = _memberships(targets)
+    members = memberships(targets)
     centre = probabilities.mean(axis=1, keepdims=True)
     means = members.mT @ (probabilities - centre) / np.maximum(members.sum(axis=1), 1)[..., None]
     matrix = _solve(probabilities - centre - members @ means, probabilities, shots, means.mT)
@@ -102,7 +102,26 @@ def signal_loss(probabilities: np.ndarray, targets: np.ndarray, shots: int) -> t
     return np.log(unexplained / explained), slope * (1 / explained + 1 / unexplained)[:, None, None]
 
 
-def _memberships(targets: np.ndarray) -> np.ndarray:
+def class_gaps(
+    measured: np.ndarray, members: np.ndarray, covariance: np.ndarray, matrix: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each pair of classes, the gap between their means of the score that tells them apart.
+
+    The second array is that score's variance, if `covariance` is that of the measured values.
+    """
+    if matrix.shape[-1] == 1:
+        matrix = np.concatenate([np.zeros_like(matrix), matrix], axis=-1)
+    means = members.mT @ (measured @ matrix) / np.maximum(members.sum(axis=1), 1)[..., None]
+
+    def contrast(table: np.ndarray) -> np.ndarray:
+        own = np.diagonal(table, axis1=1, axis2=2)
+        return own[:, :, None] + own[:, None] - table - table.mT
+
+    return contrast(means), contrast(matrix.mT @ covariance @ matrix)
+
+
+def memberships(targets: np.ndarray) -> np.ndarray:
+    """One column for each class, with 1 in the rows that belong to it."""
     both = np.concatenate([-targets, targets], axis=-1) if targets.shape[-1] == 1 else targets
     return (both > 0).astype(float)
 

@@ -51,6 +51,11 @@ class Loop:
         if self.step in self._columns:
             self._record()
 
+    def final(self) -> dict[str, np.ndarray]:
+        self.device.begin("metrics", self.step)
+        last = {name: curve[:, -1] for name, curve in self.curves.items()}
+        return last | self.objective.closing_metrics(self.parameters)
+
     def transfer(self, other: Objective) -> dict[str, np.ndarray]:
         """The final metrics on another device."""
         self.device.begin("metrics", self.step)

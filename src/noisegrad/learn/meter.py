@@ -15,13 +15,15 @@ from noisegrad.learn.device import Device
 from noisegrad.learn.draws import generator
 from noisegrad.learn.rewrite import assemble
 from noisegrad.learn.sampler import Exact, Sampler
-from noisegrad.learn.settings import Settings
+from noisegrad.learn.settings import Settings, check_range
 from noisegrad.learn.shift import ShiftRule
 
 Pull = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray | None]]
 
 # Richardson's extrapolation to zero from each channel applied once, twice and three times.
 _EXTRAPOLATION = {1: 3.0, 2: -3.0, 3: 1.0}
+# Variances are worked out at this many shots, where splitting them and calibrating lose nothing to rounding.
+REFERENCE_SHOTS = 7 * 10**11
 
 
 class Meter:
@@ -151,6 +153,14 @@ def training_meter(
     if settings.method == "parameter-shift":
         return ShiftMeter(device, outputs, settings.shots, settings.mitigation, with_inputs)
     return Meter(device, outputs, settings.shots, settings.mitigation)
+
+
+def shots_to_resolve(squared_signal: Any, variance: Any, sigmas: float) -> np.ndarray:
+    """The shots that put a signal `sigmas` standard errors from 0, from its variance at REFERENCE_SHOTS."""
+    check_range("sigmas", sigmas)
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        shots = np.ceil(sigmas**2 * REFERENCE_SHOTS * variance / squared_signal)
+    return np.where(squared_signal > 0, np.maximum(shots, 1), np.inf)
 
 
 def _times(scale: int, readout: int, op: Operation) -> int:

@@ -12,7 +12,7 @@ from noisegrad.learn import heads
 from noisegrad.learn.device import Device
 from noisegrad.learn.draws import initial_weights
 from noisegrad.learn.heads import Affine
-from noisegrad.learn.meter import Meter, training_meter
+from noisegrad.learn.meter import REFERENCE_SHOTS, Meter, shots_to_resolve, training_meter
 from noisegrad.learn.settings import Settings
 from noisegrad.learn.task import Objective
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from noisegrad.learn.supervised import Supervised
 
 LEARNED_SHOTS = 10_000
+_MOST_SHOTS_NEEDED = 1e30
 
 
 def readings(measurement: str, wires: range) -> list[Any]:
@@ -168,6 +169,24 @@ class Network(Objective):
 
     def metrics(self, parameters: np.ndarray) -> dict[str, np.ndarray]:
         return self.transfer(parameters, self)
+
+    def closing_metrics(self, parameters: np.ndarray) -> dict[str, np.ndarray]:
+        """`shots_needed`: for the means of the two closest classes to lie two standard errors from midway."""
+        task, mitigation = self.task, self.settings.mitigation
+        if task.score_name != "accuracy" or len(task.read_wires) > 6 or self.targets.shape[-1] > 20:
+            return {}
+        arrays, outputs = self.unpack(parameters), readings(task.measurement, task.read_wires)
+        matrix, rows = self.after(arrays).matrix, self.parts[task.metric.partition("_")[0]]
+        inputs, members = self._inputs(arrays, self.values[:, rows]), heads.memberships(self.targets[:, rows])
+        exact = Meter(self.device, outputs, None, mitigation).measure(arrays["angles"], inputs)
+        meter = Meter(self.device, outputs, REFERENCE_SHOTS, mitigation)
+        some = inputs[:, :: 1 + inputs.shape[1] // 16]
+        covariance = meter.covariance(arrays["angles"][:, None], some)[:, 0].mean(axis=1)
+        gaps, variances = heads.class_gaps(exact, members, covariance, matrix)
+        present = members.any(axis=1)
+        pairs = present[:, :, None] & present[:, None] & ~np.eye(present.shape[1], dtype=bool)
+        needed = np.where(pairs, shots_to_resolve((gaps / 2) ** 2, variances, 2), 1).max(axis=(1, 2))
+        return {"shots_needed": np.minimum(needed, _MOST_SHOTS_NEEDED)}
 
     def transfer(self, parameters: np.ndarray, other: Objective) -> dict[str, np.ndarray]:
         assert isinstance(other, Network)

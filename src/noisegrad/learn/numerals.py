@@ -41,12 +41,10 @@ class Numerals:
         if value is None and (_with_comma(cell), _with_point(cell)) != (None, None):
             raise ValueError(f"does not use the decimal mark {mark!r} of the other values")
         if value is None:
+            raise ValueError("is not a number. Correct it, or leave the column out with --ignore")
+        if self.mark is None and mark in cell and mark != ("," if self.delimiter == ";" else "."):
             raise ValueError(
-                "is not a number. Features must be plain numbers: code it as one, or ignore the column"
-            )
-        if self.mark is None and mark == "," and self.delimiter != ";":
-            raise ValueError(
-                "could hold a decimal comma or a thousands separator. Write it without the comma"
+                "could hold a decimal mark or a thousands separator. Add a decimal, or drop the separator"
             )
         if not abs(value) < 1e150:
             raise ValueError("is too large")

@@ -20,10 +20,9 @@ from noisegrad.learn.data import features_by_name
 from noisegrad.learn.device import Device, Placed
 from noisegrad.learn.draws import Seeds
 from noisegrad.learn.heads import Affine
-from noisegrad.learn.meter import Meter
+from noisegrad.learn.meter import REFERENCE_SHOTS, Meter, shots_to_resolve
 from noisegrad.learn.network import readings
 from noisegrad.learn.preprocessing import Scaler
-from noisegrad.learn.sampled import REFERENCE_SHOTS, shots_to_resolve
 
 FILE_NAME = "model.json"
 FORMAT = "noisegrad-model"

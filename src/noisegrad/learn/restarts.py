@@ -56,7 +56,7 @@ class Restarts:
         return self._meter.measure(parameters, self.objective.inputs)[:, 0]
 
     def _judge(self, state: State, errors: np.ndarray) -> np.ndarray:
-        """Continue from the best of the new weights, the old ones, and the better of the two for each qubit."""
+        """Go on from the best of the new weights, the old ones, and the better of the two for each qubit."""
         new, old, old_errors = state["parameters"], state.pop("kept"), state.pop("kept_errors")
         mixed = np.where((errors > old_errors)[:, self._owner], old, new)
         candidates = np.stack([errors, old_errors, self._errors(mixed)])

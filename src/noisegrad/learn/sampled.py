@@ -11,11 +11,8 @@ from noisegrad.engine import Model
 from noisegrad.errors import NoisegradError
 from noisegrad.learn.device import Device, Placed
 from noisegrad.learn.draws import Seeds
-from noisegrad.learn.meter import Meter, ShiftMeter
-from noisegrad.learn.settings import MAX_SHOTS, MITIGATIONS, check_choice, check_count, check_range
-
-# Variances are worked out at this many shots, where splitting them and calibrating lose nothing to rounding.
-REFERENCE_SHOTS = 7 * 10**11
+from noisegrad.learn.meter import REFERENCE_SHOTS, Meter, ShiftMeter, shots_to_resolve
+from noisegrad.learn.settings import MAX_SHOTS, MITIGATIONS, check_choice, check_count
 
 
 class Sampled:
@@ -124,11 +121,3 @@ class Sampled:
                 f"The cotangent has shape {seeds.shape}, but the outputs have {np.shape(exact)}."
             )
         return seeds.reshape(1, -1, self.model.width)
-
-
-def shots_to_resolve(squared_signal: Any, variance: Any, sigmas: float) -> np.ndarray:
-    """The shots that put a signal `sigmas` standard errors from zero, given its variance at REFERENCE_SHOTS."""
-    check_range("sigmas", sigmas)
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        shots = np.ceil(sigmas**2 * REFERENCE_SHOTS * variance / squared_signal)
-    return np.where(squared_signal > 0, np.maximum(shots, 1), np.inf)

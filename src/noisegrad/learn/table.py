@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import csv
 import io
+import itertools
 import os
 import unicodedata
 from collections import Counter
@@ -18,6 +19,7 @@ from noisegrad.errors import NoisegradError, TooLargeError, unknown
 from noisegrad.learn.numerals import PLAIN, Numerals
 
 MAX_BYTES = 200 * 2**20
+MOST_NUMBERED_CLASSES = 20
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
 _ROW_NUMBERS = {"", "#", "id", "index", "unnamed: 0"}
 _HEADER_WITHIN = 50
@@ -46,6 +48,15 @@ def find_columns(header: Sequence[object], names: Sequence[str]) -> list[int]:
     return [positions[0] for positions in found]
 
 
+def feature_names(header: Sequence[object], left_out: Sequence[str]) -> list[str]:
+    """The columns but those `left_out`, and but row numbers, through which a sorted table's labels leak."""
+    skipped = find_columns(header, left_out)
+    names = [str(n) for i, n in enumerate(header) if i not in skipped and name_key(n) not in _ROW_NUMBERS]
+    if not names:
+        raise NoisegradError(f"No column is left as a feature beside {', '.join(map(repr, left_out))}.")
+    return names
+
+
 @dataclass(frozen=True)
 class Table:
     """Cells as text, with the row in the file that each line of them came from."""
@@ -56,18 +67,10 @@ class Table:
     lines: list[int]
     delimiter: str
 
-    def features_beside(self, target: str, ignore: Sequence[str] = ()) -> list[str]:
-        """The names of the other columns. Row numbers are left out, since sorted files leak through them."""
-        skipped = find_columns(self.header, [target, *ignore])
-        names = [n for i, n in enumerate(self.header) if i not in skipped and name_key(n) not in _ROW_NUMBERS]
-        if not names:
-            raise NoisegradError(f"{self.path} has no feature columns beside {target!r}.")
-        return names
-
     def numbers(self, names: Sequence[str]) -> np.ndarray:
         """These columns as numbers."""
         columns = find_columns(self.header, names)
-        numerals = Numerals((row[i] for row in self.rows for i in columns), self.delimiter)
+        numerals = self._numerals(columns)
         values = np.empty((len(self.rows), len(columns)))
         for number, row in enumerate(self.rows):
             for place, column in enumerate(columns):
@@ -81,16 +84,28 @@ class Table:
         """This column as text, with one spelling for each number."""
         (column,) = find_columns(self.header, [name])
         cells = [row[column] for row in self.rows]
-        numerals, spellings = Numerals(cells, self.delimiter), dict[str, str]()
+        spellings: dict[str, str] = {}
         for number, cell in enumerate(cells):
             if cell.casefold() in _MISSING:
                 raise self._bad_cell(number, column, "")
-            first = spellings.setdefault(name_key(cell), cell) if len(cell) > 1 else cell
-            if first != cell:
+            key = name_key(unicodedata.normalize("NFKC", cell)).rstrip(".\0")
+            if len(cell) > 1 and (first := spellings.setdefault(key, cell)) != cell:
                 raise self._bad_cell(number, column, f"is also spelt {first!r}. Use one spelling for a class")
-        with contextlib.suppress(ValueError):
-            cells = [cell if cell.isdigit() else f"{numerals.read(cell):.15g}" for cell in cells]
+        numerals, numbers = self._numerals([column]), {}
+        for cell in set(cells):
+            with contextlib.suppress(ValueError):
+                numbers[cell] = cell if cell.isdigit() else repr(numerals.read(cell)).removesuffix(".0")
+        if len(numbers) == len(set(cells)):
+            return np.array([numbers[cell] for cell in cells], object)
+        if len(numbers) > max(MOST_NUMBERED_CLASSES, 0.9 * len(set(cells))):
+            # A slip in a column of measurements must not turn each of them into a class.
+            self.numbers([name])
         return np.array(cells, object)
+
+    def _numerals(self, columns: list[int]) -> Numerals:
+        """These columns decide the decimal mark if they can, and else the others."""
+        own = (row[i] for row in self.rows for i in columns)
+        return Numerals(itertools.chain(own, *self.rows), self.delimiter)
 
     def _bad_cell(self, number: int, column: int, problem: str) -> NoisegradError:
         cell = self.rows[number][column]
@@ -101,7 +116,7 @@ class Table:
 
 
 def read_table(path: str | os.PathLike, wanted: Sequence[str], encoding: str = "utf-8-sig") -> Table:
-    """Read a CSV file. The header is the row that names the `wanted` columns; anything above it is a title."""
+    """Read a CSV file. The header is the row that names the `wanted` columns; above it is a title."""
     text = unicodedata.normalize("NFC", _decode(Path(path), encoding))
     delimiter = _delimiter(text)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=False)

@@ -95,6 +95,10 @@ class Objective(ABC):
     def metrics(self, parameters: np.ndarray) -> dict[str, np.ndarray]:
         """The cost and the task's own metrics."""
 
+    def closing_metrics(self, parameters: np.ndarray) -> dict[str, np.ndarray]:
+        """Metrics that are taken after the last step only."""
+        return {}
+
     def transfer(self, parameters: np.ndarray, other: Objective) -> dict[str, np.ndarray]:
         """The metrics of what was learned here, on the device of `other`."""
         return other.metrics(parameters)

@@ -133,7 +133,7 @@ def train_runs(
             progress.done += len(indices)
             if on_step is not None:
                 on_step(progress)
-        final = {name: curve[:, -1] for name, curve in loop.curves.items()}
+        final = loop.final()
         if runs[indices[0]].test_noise is not None:
             final |= loop.transfer(task.objective(device(indices, "test_noise"), settings))
         outcomes.append(({"parameters": loop.parameters}, loop.curves, final))
