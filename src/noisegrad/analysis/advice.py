@@ -103,10 +103,10 @@ def advise(
     else:
         base = task.model(noise, seed, threads=threads)
         if isinstance(task, StatePreparation):
-            ranked = sorted(candidates.for_state(task, base, observables, budget, seed), key=_merit)
+            ranked = sorted(candidates.for_state(task, base, observables, budget, seed), key=budget.merit)
             probes = [task.in_frame(Z(wire)) for wire in range(task.circuit.num_wires)]
         else:
-            verdict = Verdict(True, 0.0, "the energy is the task's own metric")
+            verdict = Verdict(True, 0.0, 0.0, "the energy is the task's own metric")
             ranked = [candidates.of_cost("energy", task.formula, base, verdict, budget, seed)]
             terms = task.cost.terms
             probes = [Observable(terms[i::_MOST_PROBES]) for i in range(min(len(terms), _MOST_PROBES))]
@@ -115,14 +115,6 @@ def advise(
         headline, remarks = _explain_costs(ranked, budget)
     probe = sibling(base, base.circuit, probes or [Z(0)])
     return Advice(ranked[0].name, headline, ranked, noise_costs(probe, rng, inputs), remarks)
-
-
-def _merit(candidate: Candidate) -> tuple:
-    """Faithful costs first. Of those with signal enough, the tightest has the fewest false minima."""
-    tightness = round(candidate.gap, 9) if candidate.trainable else 0.0
-    per_shot = np.nan_to_num(candidate.shots, nan=np.inf, posinf=np.inf)
-    faith = [True, None, False].index(candidate.faithful)
-    return faith, not candidate.trainable, math.isnan(candidate.signal), -tightness, per_shot
 
 
 def _simplest_that_works(candidate: Candidate) -> tuple:
@@ -153,6 +145,8 @@ def _explain_costs(ranked: list[Candidate], budget: Budget) -> tuple[str, list[s
         f"typically {_number(best.signal)}, which takes {_count(best.shots)} shots per evaluation to "
         "tell from shot noise in a single step."
     ]
+    if best.gap:
+        remarks[0] += " Noise, the circuit's reach and local minima may still keep the fidelity low."
     faithful = [c for c in ranked if c.faithful and not math.isnan(c.shots)]
     cheapest = min(faithful, key=lambda c: c.shots, default=best)
     if best.shots > 3 * cheapest.shots:

@@ -34,6 +34,7 @@ class Candidate(NamedTuple):
         trainable: Whether the signal suffices for the shots and steps that were given.
         faithful: Whether a low cost implies that the task is solved; None if that is undecided.
         gap: For a faithful cost of a state, 1 − fidelity ≤ (cost − the target's cost) / gap.
+        tightness: That gap as a share of the cost's range: 1 for the fidelity itself.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Candidate(NamedTuple):
     trainable: bool
     faithful: bool | None
     gap: float
+    tightness: float
     reason: str
 
 
@@ -52,15 +54,31 @@ class Budget(NamedTuple):
     shots: int | None
     steps: int
 
-    def suffices(self, signal: float, shots: float) -> bool:
-        """The bounds come from training runs with Adam: see benchmarks/advice.py."""
+    def suffices(self, signal: float, shots: float, tightness: float = 0.0) -> bool:
+        """Whether Adam makes headway. The constants were fitted on seed 0 of benchmarks/advice.py.
+
+        On exact values it stalls once the gradient is far below its ε of 1e-8. With shots it averages over
+        the steps; a cost near the fidelity itself needs a margin to do better than a looser one.
+        """
         if self.shots is None or math.isnan(shots):
-            return signal > LEAST_GRADIENT
-        return shots <= REACH * self.shots * self.steps
+            return signal * self.steps > 4e-8
+        return shots * max(0.5, tightness / 0.15) <= self.shots * self.steps
 
+    def merit(self, candidate: Candidate) -> tuple:
+        """A key to sort by: faithful costs first and, of those with signal to spare, the tightest.
 
-LEAST_GRADIENT = 1e-10
-REACH = 1.0
+        A tight cost has fewer false minima, and under noise its minimum is nearer the best fidelity.
+        """
+        ample = self.suffices(candidate.signal, candidate.shots, candidate.tightness)
+        per_shot = math.inf if math.isnan(candidate.shots) else candidate.shots
+        faith = [True, None, False].index(candidate.faithful)
+        return (
+            faith,
+            not ample,
+            math.isnan(candidate.signal),
+            -round(candidate.tightness * ample, 9),
+            per_shot,
+        )
 
 
 def of_cost(name: str, formula: str, model: Model, verdict: Verdict, budget: Budget, seed: int) -> Candidate:
@@ -97,7 +115,7 @@ def for_state(task: StatePreparation, base: Model, extra: Any, budget: Budget, s
         model = sibling(base, base.circuit, task.in_frame(plain.cost))
         if model.plan.program is None:
             reason = f"simulating it keeps {model.plan.live_qubits} qubits live, which is too many"
-            found.append(Candidate(name, plain.formula, math.nan, math.nan, False, *verdict[:2], reason))
+            found.append(Candidate(name, plain.formula, math.nan, math.nan, False, *verdict[:3], reason))
         else:
             found.append(of_cost(name, plain.formula, model, verdict, budget, seed))
     return found
@@ -149,5 +167,7 @@ def for_data(task: Supervised, base: Model, budget: Budget, seed: int) -> list[C
         shots = _median_shots(np.ones(DRAWS), np.sqrt((moved / one_shot).sum(axis=1)))
         signal = float(np.median(np.sqrt(moved.sum(axis=1))))
         enough = shots <= (task.prediction_shots or budget.shots or PREDICTION_SHOTS)
-        found.append(Candidate(name, formula, signal, shots, enough, True, 0.0, "its loss is on the labels"))
+        found.append(
+            Candidate(name, formula, signal, shots, enough, True, 0.0, 0.0, "its loss is on the labels")
+        )
     return found

@@ -17,6 +17,7 @@ class Verdict(NamedTuple):
 
     faithful: bool | None
     gap: float
+    tightness: float
     reason: str
 
 
@@ -24,46 +25,51 @@ def judge(cost: Observable, qubits: int) -> Verdict:
     """A cost is faithful if the target, and no other state, minimises it."""
     watched = len(cost.wires)
     if watched < qubits:
-        return Verdict(False, 0.0, f"it watches {watched} of {qubits} qubits, and the rest can be anything")
+        return Verdict(
+            False, 0.0, 0.0, f"it watches {watched} of {qubits} qubits, and the rest can be anything"
+        )
     rounding = 1e-12 * sum(abs(term.coefficient) for term in cost.terms if term.factors)
-    gap = _least_rise(cost, qubits)
+    gap, spread = _least_rise(cost, qubits)
     if gap <= rounding and qubits <= _DENSE_WIRES:
         matrix = cost.matrix(range(qubits))
         levels = np.linalg.eigvalsh(matrix)
         rounding = 1e-12 * abs(levels).max()
-        gap = levels[1] - levels[0]
+        gap, spread = levels[1] - levels[0], np.ptp(levels)
         if matrix[0, 0].real > levels[0] + rounding:
             return _LOWER_ELSEWHERE
         if gap <= rounding:
             return _TIED
     if gap > rounding:
         bound = f"{1 / gap:.3g} times ".removeprefix("1 times ")
-        return Verdict(True, float(gap), f"1 − fidelity is at most {bound}the cost above its minimum")
+        reason = f"1 − fidelity is at most {bound}the cost's height above its minimum"
+        return Verdict(True, float(gap), float(gap / spread), reason)
     return _counterexample(cost, qubits, rounding)
 
 
-_LOWER_ELSEWHERE = Verdict(False, 0.0, "another state scores better than the target")
-_TIED = Verdict(False, 0.0, "states with fidelity 0 score as well as the target")
+_LOWER_ELSEWHERE = Verdict(False, 0.0, 0.0, "another state scores better than the target")
+_TIED = Verdict(False, 0.0, 0.0, "states with fidelity 0 score as well as the target")
 
 
-def _least_rise(cost: Observable, qubits: int) -> float:
-    """A lower bound on the gap of a sum of diagonal products that the target minimises one by one, or 0."""
-    rises = np.zeros(qubits)
+def _least_rise(cost: Observable, qubits: int) -> tuple[float, float]:
+    """The least gap and most range of a sum of diagonal products that each favour the target, or 0."""
+    rises, spread = np.zeros(qubits), 0.0
     for coefficient, factors in cost.terms:
         if any(len(f.wires) > 1 or f.table[1:3].any() for f in factors):
-            return 0.0
+            return 0.0, 0.0
         if not factors or not coefficient:
             continue
         zero, one = np.array([[f.table[0] + f.table[3], f.table[0] - f.table[3]] for f in factors]).T
         wires = [f.wires[0] for f in factors]
-        if len(factors) == 1 and coefficient * (one - zero) >= 0:
-            rises[wires] += coefficient * (one - zero)
+        if len(factors) == 1 and (rise := coefficient * (one[0] - zero[0])) >= 0:
+            rises[wires] += rise
+            spread += rise
         elif (depth := -coefficient * zero.prod()) > 0 and (abs(one) <= abs(zero)).all():
             # Two negative ratios would cancel, so only their size counts.
             rises[wires] += depth * (1 - abs(one / zero))
+            spread += depth * (1 - min((one / zero).min(), 0))
         else:
-            return 0.0
-    return float(rises.min())
+            return 0.0, 0.0
+    return float(rises.min()), spread
 
 
 def _counterexample(cost: Observable, qubits: int, rounding: float) -> Verdict:
@@ -81,4 +87,4 @@ def _counterexample(cost: Observable, qubits: int, rounding: float) -> Verdict:
         return _LOWER_ELSEWHERE
     if costs[1:4].min() <= costs[0] + rounding:
         return _TIED
-    return Verdict(None, 0.0, "the check is too hard at this width")
+    return Verdict(None, 0.0, 0.0, "the check is too hard at this width")

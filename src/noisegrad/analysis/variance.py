@@ -138,7 +138,7 @@ def _exact_shot_noise(model: Model, averages: Averages, log_square: float) -> fl
     groups = group_outputs([Observable(averages.terms)])[1]
     if not groups or not (outcomes := groups[0].two_values()):
         return None
-    miss, hit = outcomes
+    miss, hit = sorted(outcomes, key=abs)
     if miss:
         return np.log(np.maximum(hit**2 - np.exp(log_square), 0))
     positive = Observable([Term(coefficient * np.sign(hit), factors)])
