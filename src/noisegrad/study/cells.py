@@ -13,7 +13,7 @@ from noisegrad.circuit import NoiseModel
 from noisegrad.errors import NoisegradError, unknown
 from noisegrad.learn import Dataset, Task
 from noisegrad.study import noises, tasks
-from noisegrad.study.grid import Point, in_words
+from noisegrad.study.grid import Point, in_words, own_names
 from noisegrad.study.identity import file_digest, fingerprint, release
 from noisegrad.study.settings import AnalysisTable, CellSettings, FunctionTask, NoiseTable, members
 from noisegrad.study.usercode import Files
@@ -102,7 +102,7 @@ class Builder:
         analyses = {
             name: Wanted(fingerprint((release(), task_key, noise.key, name, table.options)), table.options)
             for name, table in self._analyses.items()
-            if selects(table.where, point.values)
+            if selects(table.where, own_names(settings) | point.values)
         }
         key = fingerprint((group, noise.key, test.key))
         attachments = noise.attachments | test.attachments
@@ -192,6 +192,4 @@ def build_cells(points: list[Point], folder: Path, analyses: Mapping[str, Analys
             raise NoisegradError(
                 f"[{name}] does not apply to a task of kind {cells[0].settings.task.kind!r}."
             )
-        if not any(name in cell.analyses for cell in cells):
-            raise NoisegradError(f"In [{name}]: `where` selects no cell. Give values that the axes take.")
     return cells

@@ -71,6 +71,12 @@ def in_words(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} = {value}" for name, value in values.items() if value is not None)
 
 
+def own_names(settings: CellSettings) -> dict[str, Any]:
+    """A cell's settings by their own names, so that a selection can name one that is no axis."""
+    tables = (settings.task, settings.circuit, settings.train)
+    return {name: value for table in tables for name, value in (members(table) or {}).items()}
+
+
 def _dotted(place: Place) -> str:
     return ".".join(str(part + 1 if isinstance(part, int) else part) for part in place)
 
@@ -206,12 +212,11 @@ def expand(tables: Mapping[str, Any]) -> tuple[list[Point], dict[str, list[Any]]
     choices = expander.choices(tables, ())
     cells = [(cell_settings(choice.value), choice.labels) for choice in choices]
     places = list(expander.places)
-    if any(not settings.noise.quiet for settings, _ in cells):
-        # The baseline differs from the other cells in these, so they are axes even with one value.
-        own = [
-            key for key in ("channel", "strength", "backend") if any(getattr(s.noise, key) for s, _ in cells)
-        ]
-        places += [("noise", key) for key in own if ("noise", key) not in places]
+    noisy = [settings.noise for settings, _ in cells if not settings.noise.quiet]
+    # The baseline differs from the other cells in these, so they are axes even with one value.
+    for key in ("channel", "strength", "backend") if noisy else ():
+        if ("noise", key) not in places and all(getattr(noise, key) is not None for noise in noisy):
+            places.append(("noise", key))
     columns = _columns(places)
     numeric = {p for p in places if any(type(_value_at(s, p)) in (int, float) for s, _ in cells)}
     numeric |= {p for p in places if p[-1] == "strength"}
@@ -220,17 +225,18 @@ def expand(tables: Mapping[str, Any]) -> tuple[list[Point], dict[str, list[Any]]
         if place[0] in ("noise", "test_noise") and getattr(settings, str(place[0])) is QUIET:
             return 0.0 if place in numeric else "none"
         found = labels[place] if place in labels else _value_at(settings, place)
+        if place == ("noise", "channel") and found in (None, "none"):
+            return _noise_in_brief(settings.noise)["channel"]
         return "none" if found is None else found
 
     points: dict[tuple, Point] = {}
-    noisy = any(not settings.noise.quiet for settings, _ in cells)
     for given, labels in cells:
         for settings in (dataclasses.replace(given, noise=QUIET), given):
             values = {name: value(settings, labels, place) for place, name in columns.items()}
             if noisy or settings.settings is None:
                 values |= {k: v for k, v in _noise_in_brief(settings.noise).items() if k not in values}
-            key = (settings.noise.quiet, *((isinstance(v, bool), v) for v in values.values()))
-            points.setdefault(key, Point(settings, values, noisy and settings.noise.quiet))
+            identity = (settings.noise.quiet, *((isinstance(v, bool), v) for v in values.values()))
+            points.setdefault(identity, Point(settings, values, bool(noisy) and settings.noise.quiet))
     axes = list(columns.values())
     if noisy and "channel" not in axes and not any(p[0] == "noise" for p in places):
         axes.append("channel")
