@@ -34,6 +34,7 @@ from .learn import Classification as Classification
 from .learn import GroundState as GroundState
 from .learn import Predictor as Predictor
 from .learn import Regression as Regression
+from .learn import Sampled as Sampled
 from .learn import StatePreparation as StatePreparation
 from .learn import fit as fit
 from .learn import train as train
