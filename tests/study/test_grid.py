@@ -149,7 +149,8 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [(b"[task\n", "line 1"), ("a = 1".encode("utf-16"), "UTF-8")]
+    ("content", "message"),
+    [(b"[task\n", "line 1"), (b"", "no settings"), ("a = 1".encode("utf-16"), "UTF-8")],
 )
 def test_unreadable_files_get_a_message(tmp_path, content, message):
     (tmp_path / "study.toml").write_bytes(content)

@@ -1,5 +1,6 @@
 """The commands that run, report on and list studies."""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -44,6 +45,9 @@ def run(
     if plan.kind == "function" and workers is None and scheduler is None:
         # In a worker, a function that crashes the interpreter costs one run and not the study.
         workers = 1
+    if scheduler is not None:
+        # Dask logs a lost scheduler with tracebacks; the study says so in a line.
+        logging.disable(logging.ERROR)
     results = plan.run(out, workers=workers, scheduler=scheduler)
     print(f"Report: {write_report(results)}")
     return 0 if results.complete else 1

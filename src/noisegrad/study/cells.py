@@ -149,10 +149,11 @@ class Builder:
 
     def _function_cell(self, point: Point, table: FunctionTask) -> Cell:
         def load() -> tuple[Function, str]:
-            run = self._files.function(table.function)
-            home = self._files.home(table.function)
-            key = fingerprint((run, self._noisy))
-            return Function(run, table.metric, self._noisy, home, self._session), key
+            # Its own reader, so that what other functions load is no part of this one.
+            files = Files(self._files.folder)
+            run = files.function(table.function)
+            key = fingerprint((run, sorted(files.reads.digests.items()), self._noisy))
+            return Function(run, table.metric, self._noisy, files.home(table.function), self._session), key
 
         function, group = self._once(load, table)
         noise = self._noise(point.settings.noise, None, "")

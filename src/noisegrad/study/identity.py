@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import functools
 import hashlib
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -43,7 +46,12 @@ def is_installed(path: str) -> bool:
 
 
 def file_digest(path: str | Path) -> str:
+    """A digest of a file. Comments and layout do not count in Python source."""
     with open(path, "rb") as file:
+        if str(path).endswith(".py"):
+            with contextlib.suppress(SyntaxError, ValueError):
+                return hashlib.sha256(ast.dump(ast.parse(file.read())).encode()).hexdigest()
+            file.seek(0)
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
@@ -97,7 +105,8 @@ def _parts(item: Any) -> Iterator[object]:
     elif isinstance(item, property):
         yield from (item.fget, item.fset)
     elif callable(item) and hasattr(item, "__wrapped__"):
-        yield item.__wrapped__
+        # A wrapper's own state holds caches, but its text names its options, such as a QNode's device.
+        yield from (item.__wrapped__, re.sub(r" at 0x\w+", "", repr(item)))
     else:
         yield from _reduced(item)
 

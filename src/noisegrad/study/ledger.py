@@ -58,14 +58,13 @@ def missing(store: Store | None, cells: list[Cell], seeds: list[int], folder: Pa
         for key, seed, reads in store.read("SELECT cell, seed, reads FROM runs WHERE error IS NULL"):
             if not reads or not any(changed(*entry) for entry in json.loads(reads).items()):
                 done.add((key, seed))
-        analysed = {key for (key,) in store.read("SELECT analysis FROM analyses WHERE error IS NULL")}
-        done |= {
-            (c.key, name) for c in cells for name, wanted in c.analyses.items() if wanted.key in analysed
-        }
+        done |= {(key, "") for (key,) in store.read("SELECT analysis FROM analyses WHERE error IS NULL")}
     items: dict[tuple[str, int | str], Item] = {}
     for cell in cells:
-        parts: list[int | str] = [*seeds, *cell.analyses]
-        items |= {(cell.key, part): Item(cell, part) for part in parts if (cell.key, part) not in done}
+        items |= {(cell.key, seed): Item(cell, seed) for seed in seeds if (cell.key, seed) not in done}
+        items |= {
+            (a.key, ""): Item(cell, name) for name, a in cell.analyses.items() if (a.key, "") not in done
+        }
     return list(items.values())
 
 

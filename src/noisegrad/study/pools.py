@@ -92,7 +92,7 @@ def _serve(parent: int) -> None:
 class Cluster(_Remote):
     """The workers of a Dask scheduler, which may come and go."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, say: Callable[[str], None]) -> None:
         try:
             from distributed import Client, KilledWorker
         except ImportError:
@@ -103,6 +103,8 @@ class Cluster(_Remote):
             raise NoisegradError(
                 f"No Dask scheduler answers at {address}: {error}. Start one with `dask scheduler`."
             ) from error
+        if not self._client.nthreads():
+            say("The scheduler has no workers yet. Waiting for them.")
         self.deaths = (KilledWorker,)
         self._executor: Executor = self._client.get_executor(pure=False)
 
@@ -129,7 +131,7 @@ def check_pool(workers: int | None, scheduler: str | None) -> None:
         raise TooLargeError(f"workers is {workers:,}; the limit is {MAX_WORKERS}. Use a Dask scheduler.")
 
 
-def open_pool(workers: int | None, scheduler: str | None) -> Pool:
+def open_pool(workers: int | None, scheduler: str | None, say: Callable[[str], None]) -> Pool:
     if scheduler is not None:
-        return Cluster(scheduler)
+        return Cluster(scheduler, say)
     return Pool() if workers is None else Processes(workers)

@@ -31,8 +31,11 @@ def read(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise TooLargeError(f"{path.name} is over {MAX_FILE_BYTES:,} bytes, too large for a study file.")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise NoisegradError(f"{path.name} is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise NoisegradError(f"{path.name} is not valid TOML: {error}.") from None
+    if not tables:
+        raise NoisegradError(f"{path.name} has no settings. `noisegrad studies nrqnn` prints an example.")
+    return tables

@@ -129,7 +129,7 @@ class Study:
     ) -> None:
         if self.kind != "function":
             bar.warm_up()
-        pool = pools.open_pool(workers, scheduler)
+        pool = pools.open_pool(workers, scheduler, bar.say)
         try:
             jobs = session.paused(items, self._folder)
             resumed = {name for job in jobs for name in job.names}

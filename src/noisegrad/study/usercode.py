@@ -64,10 +64,11 @@ def importable(folder: Path) -> Iterator[None]:
 
 
 class Files:
-    """The files that a study names, with paths taken from its folder."""
+    """The files that a study names, with paths taken from its folder. `reads` has what loading them read."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.reads = Reads(folder)
         self._namespace = functools.cache(self._load)
 
     def existing(self, name: str | os.PathLike) -> Path | None:
@@ -96,7 +97,7 @@ class Files:
         return functions[name]
 
     def _load(self, path: Path) -> dict[str, Any]:
-        with blamed(f"Loading {path.name}"), importable(path.parent):
+        with blamed(f"Loading {path.name}"), importable(path.parent), self.reads.watch():
             return runpy.run_path(str(path), run_name="noisegrad_user_code")
 
 
