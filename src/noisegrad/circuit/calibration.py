@@ -137,6 +137,13 @@ class Calibration(Record):
         """Whether these qubits have working gates of their own, and a readout that tells 0 from 1."""
         return self._dead_qubits.isdisjoint(qubits)
 
+    @property
+    def couplers(self) -> list[Gate]:
+        """The two-qubit gates that work, between qubits that work."""
+        return [
+            gate for gate in self.gates if len(gate.qubits) == 2 and not gate.dead and self.works(gate.qubits)
+        ]
+
     @cached_property
     def _dead_qubits(self) -> set[int]:
         blind = {q for q in range(len(self.qubits)) if sum(self.readout(q)) >= 1}

@@ -112,7 +112,7 @@ class DeviceNoise(NoiseModel):
     def describe(self) -> str:
         parts = ["gate errors", "relaxation" + " (idle qubits too)" * self.idle] + ["readout"] * self.readout
         scale = f" × {self.scale:g}" * (self.scale != 1)
-        own = f"noise of {self.calibration.name}{scale}: {', '.join(parts)}"
+        own = f"{self.calibration.name}{scale} ({', '.join(parts)})"
         return self.description or "; ".join([own, *map(str, self.rules)])
 
     def place(self, circuit: Circuit) -> Placement:

@@ -27,6 +27,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 }
 _FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "exp", "log")},
+    **{name: getattr(np, name) for name in ("arcsin", "arccos", "arctan")},
+    "sqrt": lambda value: value**0.5,
     "abs": abs,
     "conj": operator.pos,
     "sign": lambda value: Expression("sign", value),
@@ -35,7 +37,7 @@ _MISSING_IN_QISKIT: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "mul": operator.mul,
     "reciprocal": lambda value: 1 / value,
-    "sqrt": lambda value: value**0.5,
+    "sqrt": _FUNCTIONS["sqrt"],
     "tanh": lambda value: 1 - 2 / ((2 * value).exp() + 1),
 }
 
@@ -56,6 +58,11 @@ def to_scalar(value: Any, symbols: Mapping[Parameter, Scalar]) -> Scalar:
     # Qiskit shows an expression's structure only as text, which can be parsed once its names are plain.
     plain = {old: _placeholder(i) for i, old in enumerate(sorted(value.parameters, key=lambda p: p.name))}
     names = {new.name: symbols[old] for old, new in plain.items()}
+    return evaluate(str(value.subs(plain)), names, shown=value)
+
+
+def evaluate(formula: str, names: Mapping[str, Any], shown: Any = None) -> Any:
+    """The value of a formula in numbers, our symbols or Qiskit's parameters. It is parsed, never run."""
 
     def build(node: ast.expr) -> Any:
         match node:
@@ -72,11 +79,11 @@ def to_scalar(value: Any, symbols: Mapping[Parameter, Scalar]) -> Scalar:
         raise SyntaxError
 
     try:
-        return build(ast.parse(str(value.subs(plain)), mode="eval").body)
+        return build(ast.parse(formula, mode="eval").body)
     except (SyntaxError, KeyError, RecursionError):
         raise NoisegradError(
-            f"Cannot use the parameter {value!s:.80}. Expressions must be real, under a few hundred terms long, "
-            f"and made of arithmetic and {', '.join(_FUNCTIONS)}."
+            f"Cannot use the angle {formula if shown is None else shown!s:.80}. It must be real, under a few "
+            f"hundred terms long, and made of declared parameters, arithmetic and {', '.join(_FUNCTIONS)}."
         ) from None
 
 

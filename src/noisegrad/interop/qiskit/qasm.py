@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from noisegrad.circuit import Circuit, checks
-from noisegrad.errors import NoisegradError
+from noisegrad.errors import NoisegradError, TooLargeError
 from noisegrad.interop.extras import extra
-from noisegrad.interop.qiskit.reader import Reader
+from noisegrad.interop.qiskit.reader import MAX_INSTRUCTIONS, Reader
 from noisegrad.interop.qiskit.writer import to_qiskit
 
 with extra("qiskit"):
@@ -23,7 +23,8 @@ MAX_BYTES = 5_000_000
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _VERSION_2 = re.compile(r'\s*(OPENQASM\s+2|include\s+"qelib1\.inc")')
-_REGISTER = re.compile(r"\b(?:[qc]reg\s+\w+|qubit|bit)\s*\[\s*(\d{1,99})\s*\]|\$(\d{1,99})")
+_REGISTER = re.compile(r"\b(?:[qc]reg\s+\w+|qubit|bit)\s*\[([^\[\]]*)\]")
+_GATE = re.compile(r"\bgate\s+(\w+)\b[^{};]{0,9999}\{([^{}]*)\}")
 
 
 def from_qasm(source: str | Path, inputs: Any = (), *, trainable: bool = False) -> Circuit:
@@ -59,9 +60,13 @@ def to_qasm(circuit: Circuit, weights: Any = None, inputs: Any = None, *, versio
     if "state_preparation" in result.count_ops():
         result = result.decompose(["state_preparation", "isometry*", "multiplexer*"], reps=4)
     try:
-        return (qasm2.dumps(result) + "\n") if version == 2 else qasm3.dumps(result)
+        text = (qasm2.dumps(result) + "\n") if version == 2 else qasm3.dumps(result)
     except QiskitError as error:
         raise NoisegradError(f"Cannot write the circuit as OpenQASM {version}: {error.message}") from None
+    if re.search(r"\b(abs|sign)\(", text):
+        raise NoisegradError("OpenQASM has no abs or sign. Give numbers for the weights and inputs.")
+    # Qiskit writes the inverse functions under names that OpenQASM does not have.
+    return re.sub(r"\ba(sin|cos|tan)\(", r"arc\1(", text)
 
 
 def _load(source: str | Path) -> tuple[QuantumCircuit, list[Parameter]]:
@@ -76,10 +81,7 @@ def _load(source: str | Path) -> tuple[QuantumCircuit, list[Parameter]]:
     code = _COMMENT.sub("", text)
     if not code.strip():
         raise NoisegradError(f"There is no program in {name}.")
-    # The parsers allocate every declared bit before anything else can refuse them.
-    sizes = [(int(size or 0), int(qubit or 0)) for size, qubit in _REGISTER.findall(code)] or [(0, 0)]
-    bits = sum(size for size, _ in sizes) + max(qubit for _, qubit in sizes)
-    checks.count(f"The number of bits and qubits in {name}", bits, 0, 2 * checks.MAX_WIRES)
+    _check_size(code, name)
     version = 2 if _VERSION_2.match(code) else 3
     try:
         circuit, parameters = _parse_2(text, folder) if version == 2 else _parse_3(text)
@@ -104,7 +106,7 @@ def _text(path: Path) -> str:
 
 def _parse_2(text: str, folder: Path) -> tuple[QuantumCircuit, list[Parameter]]:
     # A file's own definition of a name such as sx must win over Qiskit's gate of that name.
-    defined = set(re.findall(r"\bgate\s+(\w+)", _COMMENT.sub("", text)))
+    defined = {name for name, _ in _GATE.findall(_COMMENT.sub("", text))}
     known = [gate for gate in qasm2.LEGACY_CUSTOM_INSTRUCTIONS if gate.name not in defined]
     circuit = qasm2.loads(
         text, include_path=[folder], custom_instructions=known, custom_classical=qasm2.LEGACY_CUSTOM_CLASSICAL
@@ -113,15 +115,32 @@ def _parse_2(text: str, folder: Path) -> tuple[QuantumCircuit, list[Parameter]]:
 
 
 def _parse_3(text: str) -> tuple[QuantumCircuit, list[Parameter]]:
-    with extra("qiskit"):
-        import openqasm3
-        import qiskit_qasm3_import
+    from noisegrad.interop.qiskit.qasm3 import parse
 
-    program = openqasm3.parse(text)
-    circuit = qiskit_qasm3_import.convert(program)
-    used = {parameter.name: parameter for parameter in circuit.parameters}
-    names = [s.identifier.name for s in program.statements if isinstance(s, openqasm3.ast.IODeclaration)]
-    return circuit, [used[name] if name in used else Parameter(name) for name in names]
+    return parse(text)
+
+
+def _check_size(code: str, name: str) -> None:
+    """The parsers allocate every bit and expand every gate before anything else could refuse them."""
+    sizes = [size.strip() for size in _REGISTER.findall(code)]
+    for size in sizes:
+        if not size.isdecimal():
+            raise NoisegradError(f"In {name}, write the register size {size!r:.40} as a plain whole number.")
+    numbers = [int(size[:99]) for size in sizes] or [1]
+    physical = max(map(int, re.findall(r"\$(\d{1,99})", code)), default=0)
+    checks.count(f"The number of bits and qubits in {name}", sum(numbers) + physical, 0, 2 * checks.MAX_WIRES)
+    gates: dict[str, int] = {}
+
+    def length(statement: str) -> int:
+        return 1 + sum(gates.get(word, 0) for word in set(re.findall(r"\w+", statement)))
+
+    for gate, body in _GATE.findall(code):
+        gates[gate] = min(sum(map(length, body.split(";")[:-1])), MAX_INSTRUCTIONS + 1)
+    # A statement that picks out no qubit acts on a whole register.
+    statements = _GATE.sub("", code).split(";")
+    total = sum(length(each) * (1 if re.search(r"[\[$]", each) else max(numbers)) for each in statements)
+    if max(total, *gates.values(), 0) > MAX_INSTRUCTIONS:
+        raise TooLargeError(f"Written out, {name} is past the limit of {MAX_INSTRUCTIONS:,} instructions.")
 
 
 def _cause(error: BaseException) -> str:

@@ -19,7 +19,8 @@ from noisegrad.interop.qiskit.names import OURS
 
 with extra("qiskit"):
     from qiskit import QuantumCircuit, quantum_info, transpile
-    from qiskit.circuit import ControlFlowOp, Instruction, Parameter, library
+    from qiskit.circuit import ControlFlowOp, Delay, Gate, Instruction, Parameter, library
+    from qiskit.exceptions import QiskitError
 
 STANDARD = library.get_standard_gate_name_mapping()
 MAX_INSTRUCTIONS = 1_000_000
@@ -122,7 +123,7 @@ class Reader:
             on = tuple(wire[qubit] for qubit in item.qubits)
             if item.name == "measure":
                 self.measured.update(on)
-            elif item.name not in ("barrier", "global_phase") and not item.name.startswith("save_"):
+            elif on and not (item.is_directive() and item.name.startswith(("barrier", "save_"))):
                 self._instruction(item, on, symbols, depth)
 
     def _instruction(self, item: Any, wires: tuple[int, ...], symbols: Symbols, depth: int) -> None:
@@ -134,11 +135,11 @@ class Reader:
                     f"Cannot simulate a mid-circuit measure: {item.name} acts on qubit {min(late)} after it. "
                     "Measure at the end, with controlled gates in place of classical conditions."
                 )
-        elif item.name == "delay":
+        elif item.name == "delay" and isinstance(item.operation, Delay):
             if not isinstance(duration := item.params[0], int | float):
                 raise NoisegradError(f"Cannot simulate a delay of {duration}: its duration must be a number.")
             self.operations.append(Operation(delay(duration, item.operation.unit), (), wires))
-        elif item.is_standard_gate() or item.name == "reset":
+        elif item.is_standard_gate() or item.name == "reset" or _restates_standard(item.operation):
             values = [self._angle(to_scalar(value, symbols)) for value in item.params]
             self._standard(item.name, values, wires)
         else:
@@ -203,6 +204,25 @@ def kraus_operators(*steps: Any) -> np.ndarray:
     for step in steps[1:]:
         total = total.compose(quantum_info.SuperOp(step))
     return np.array(quantum_info.Kraus(total).data)
+
+
+def _restates_standard(op: Any) -> bool:
+    """OpenQASM files spell out gates such as ecr, which must stay whole for a device to know them."""
+    gate = STANDARD.get(op.name)
+    if not isinstance(op, Gate) or not isinstance(gate, Gate) or op.definition is None:
+        return False
+    if (op.num_qubits, len(op.params)) != (gate.num_qubits, len(gate.params)):
+        return False
+    both = QuantumCircuit(op.num_qubits)
+    both.append(op, both.qubits)
+    both.append(gate.base_class(*op.params).inverse(), both.qubits)
+    try:
+        matrix = quantum_info.Operator(
+            both.assign_parameters(0.7 / np.arange(1, both.num_parameters + 1))
+        ).data
+    except QiskitError:
+        return False
+    return bool(abs(matrix - matrix[0, 0] * np.eye(len(matrix))).max() < 1e-12)
 
 
 def _definition(op: Any, size: int) -> QuantumCircuit:

@@ -99,20 +99,12 @@ def _source(size: int, operations: tuple[Operation, ...]) -> tuple[QuantumCircui
     return source, symbols
 
 
-def _couplers(calibration: Calibration) -> list[tuple[int, ...]]:
-    return [
-        g.qubits
-        for g in calibration.gates
-        if len(g.qubits) == 2 and not g.dead and calibration.works(g.qubits)
-    ]
-
-
 def _region(calibration: Calibration, size: int, layout: Layout) -> list[int]:
     """The working qubits that the circuit may use: those connected to the layout, or the largest such set."""
     name, count = calibration.name, len(calibration.qubits)
     graph = rustworkx.PyGraph()
     graph.add_nodes_from(range(count))
-    graph.add_edges_from_no_data(_couplers(calibration))  # type: ignore[arg-type]
+    graph.add_edges_from_no_data([(gate.qubits[0], gate.qubits[1]) for gate in calibration.couplers])
     groups = sorted(
         sorted(group) for group in rustworkx.connected_components(graph) if calibration.works(group)
     )
