@@ -25,7 +25,9 @@ _AMPLE_STATES = 16
 
 def readable(size: float) -> str:
     """A number of bytes, for people."""
-    power = min(max(int(math.log2(max(size, 1)) / 10), 0), 5)
+    power = int(math.log2(max(size, 1)) / 10)
+    if power > 5:
+        return "more than 1024 PiB"
     return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
 
 
@@ -33,7 +35,7 @@ def readable(size: float) -> str:
 class Plan:
     """What one value and gradient will take, known before any state is allocated.
 
-    `live_qubits` is log₄ of the largest running tensor, rounded up, and `memory` is in bytes. `shared_flops`
+    `live_qubits` is log₄ of the largest running tensor, rounded up and at most the width, and `memory` is in bytes. `shared_flops`
     are spent once per call and `sample_flops` on each sample. `seconds` is a rough estimate for one core and
     `batch` samples. A plan that does not fit its `budget` has no `program`.
     """
@@ -85,8 +87,8 @@ def make_plan(
     least = 8 * FEWEST_STATES * job.peak
     budget = memory or min(max(_USUAL_BUDGET, 8 * _AMPLE_STATES * job.peak), ceiling)
     if least > budget or job.cost == math.inf:
-        return Plan(_qubits(job.peak), least, budget, job.cost, batch)
-    results, live_qubits = job.record(), _qubits(reader.peak)
+        return Plan(_qubits(job.peak, wires), least, budget, job.cost, batch)
+    results, live_qubits = job.record(), _qubits(reader.peak, wires)
     program = _fit(lambda room: assemble(tape, results, checks, int(room // 8)), least, budget)
     needed = _memory(program)
     if needed > ceiling:
@@ -118,8 +120,8 @@ def _fit(build: Callable[[float], Program], least: float, budget: float) -> Prog
         room = arena - excess
 
 
-def _qubits(size: float) -> int:
-    return max(math.ceil(math.log(size, 4) - 1e-6), 1)
+def _qubits(size: float, wires: int) -> int:
+    return min(max(math.ceil(math.log(size, 4) - 1e-6), 1), wires)
 
 
 def _flops(program: Program, stage: np.void) -> float:

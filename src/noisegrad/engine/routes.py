@@ -10,6 +10,7 @@ import math
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from noisegrad.engine.cones import Network
 from noisegrad.engine.graph import Clusters, graph_of, merge, sparse, up_to
@@ -39,9 +40,9 @@ class Route:
     costs: list[float]
     too_large: bool = False
 
-    @property
+    @cached_property
     def peak(self) -> float:
-        return max(self.sizes, default=1.0)
+        return max([1.0, *self.sizes, *(2.0**node.bits for node in self.clusters.graph.values())])
 
     def __lt__(self, other: Route) -> bool:
         return (self.too_large, self.cost) < (other.too_large, other.cost)
@@ -112,7 +113,8 @@ class Search:
             self.best = _price(self._base(False), [], False, batch)
             return
         self.best = min(*self._across(None, -1), *self._tree(64, None))
-        if count > 1000 and self.best.cost < 1.5e-6 * count:  # wide and shallow: nothing will beat the sweep
+        # A few terms a tensor cannot be bettered, nor can a cheap sweep of a wide, shallow circuit.
+        if self.best.cost < (1.5e-6 if count > 1000 else 10 * TERM) * count:
             return
         others, in_time = min(self.best, *self._across(None, 1)), min(*self._in_time(1), *self._in_time(-1))
         self.best = min(others, in_time)
