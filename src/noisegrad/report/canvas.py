@@ -137,7 +137,7 @@ class Grid:
 
     def __init__(
         self,
-        titled: Sequence[bool],
+        titles: Sequence[int],
         columns: int,
         legend: Sequence[Line2D] = (),
         shared: bool = True,
@@ -146,16 +146,18 @@ class Grid:
         """Lay the figure out.
 
         Args:
-            titled: For each row, whether its panels have titles. Rows without sit close under the one above.
+            titles: For each row, how many lines the titles of its panels have.
             shared: Whether the panels of a row have one y axis, or each needs room for its own.
             below: The extra room, in inches, that slanted tick labels need.
         """
         self._left, self._bottom, gap = 0.7, 0.42 + below, 0.14 if shared else 0.72
         across = min(4.4, (WIDTH - self._left - 0.2 - gap * (columns - 1)) / columns)
-        self.panel = across, min(0.75 * across, max(2.2 / math.sqrt(len(titled)), 0.72))
+        self.panel = across, min(0.75 * across, max(2.2 / math.sqrt(len(titles)), 0.72))
         self._pitch = across + gap
         width = self._left + columns * self._pitch - gap + 0.2
-        self._depths = np.cumsum([self.panel[1] + (0.28 if title else 0.1) for title in titled])
+        self._depths = np.cumsum(
+            [self.panel[1] + 0.1 + 0.14 * lines + 0.05 * bool(lines) for lines in titles]
+        )
         entry = 0.42 + 0.9 * LETTER * max((len(str(line.get_label())) for line in legend), default=0)
         lines = math.ceil(len(legend) / max(1, int(width / entry)))
         self.figure = Figure((width, self._bottom + self._depths[-1] + 0.04 + 0.18 * lines))

@@ -15,10 +15,12 @@ def unfaithful(sweep: Sweep) -> Point | None:
     cells = cost.index[cost.between(-1e-9, _LOW_COST) & (fidelity < _UNSOLVED)]
     if cells.empty:
         return None
-    worst, who = fidelity[cells].idxmin(), ""
+    worst, who = (cost + fidelity)[cells].idxmin(), ""
     if "observable" in sweep.axes:
         tally = sweep.cells.loc[cells, "observable"].value_counts()
-        who = f" (observable {listing(f'{label(name)}: {amount}' for name, amount in tally.items())})"
+        who = f" ({listing(f'{amount} with {label(name)}' for name, amount in tally.items())})" * (
+            len(tally) > 1
+        )
     qubits = sweep.describe(worst).qubits
     chance = f", where chance is {number(2.0**-qubits)}" if qubits else ""
     return Point(
@@ -31,7 +33,7 @@ def unfaithful(sweep: Sweep) -> Point | None:
 
 def head_start(sweep: Sweep) -> Point | None:
     """Cells where the noise, not the training, does much of the task."""
-    if not sweep.has("initial_fidelity") or not sweep.has("fidelity") or not sweep.carrier:
+    if not sweep.has("initial_fidelity") or not sweep.trained or not sweep.carrier:
         return None
     before = sweep.centre("initial_fidelity")
     if before[sweep.noisy].dropna().empty:
@@ -89,8 +91,25 @@ def _strengths(sweep: Sweep) -> Point | None:
     return Point("A strength means nothing without its channel and placement.", text)
 
 
+def _sampled(sweep: Sweep) -> Point | None:
+    """Which gradient variances are estimates."""
+    analyses = sweep.results.analyses("variance") if sweep.has("measurement_variance") else []
+    sampled = [analysis for analysis in analyses if analysis.facts["method"] == "sampled"]
+    if not sampled:
+        return None
+    return Point(
+        f"The gradient variance is sampled, not exact, in {len(sampled):,} of {count(len(analyses), 'cell')}.",
+        f"{sampled[0].facts['note']} The columns “low” and “high” of runs.csv hold 95% intervals. A cell whose "
+        "draws cannot support a number is left blank.",
+    )
+
+
 def _flattered(sweep: Sweep) -> Point | None:
-    if sweep.results.kind != "state" or sweep.noisy.empty or "zeros" not in sweep.setting("target"):
+    if (
+        sweep.results.kind != "state"
+        or sweep.noisy.empty
+        or set(map(str, sweep.setting("target"))) != {"zeros"}
+    ):
         return None
     return Point(
         "The target |0…0⟩ is an easy one under noise.",
@@ -105,6 +124,7 @@ def cautions(sweep: Sweep) -> list[Point]:
         return []
     points = [
         shots(set(sweep.setting("shots")), set(sweep.setting("prediction_shots"))) if sweep.trained else None,
+        _sampled(sweep),
         _strengths(sweep),
         _flattered(sweep) if sweep.trained else None,
     ]

@@ -12,9 +12,10 @@ _MOST_FIGURES = 6  # of one sort, when an axis gives a figure for each of its va
 
 def _by_preference(sweep: Sweep) -> tuple[list[str], list[str]]:
     """The numeric and the named axes, the one that most deserves a prominent place first."""
-    numeric = [axis for axis in sweep.axes if sweep.numeric(axis)]
+    axes = [axis for axis in sweep.axes if axis not in sweep.usual]
+    numeric = [axis for axis in axes if sweep.numeric(axis)]
     numeric.sort(key=lambda axis: (axis != "test_strength", axis != sweep.carrier, -len(sweep.levels[axis])))
-    named = sorted((axis for axis in sweep.axes if axis not in numeric), key=lambda axis: axis in sweep.quiet)
+    named = sorted((axis for axis in axes if axis not in numeric), key=lambda axis: axis in sweep.quiet)
     return numeric, named
 
 
@@ -37,7 +38,7 @@ def _split(sweep: Sweep, chart: Chart, spare: list[str]) -> list[Chart]:
 def heatmaps(sweep: Sweep) -> list[Chart]:
     """Every cell at a glance, for each shown metric."""
     numeric, named = _by_preference(sweep)
-    if len(sweep.axes) < 2:
+    if len(numeric + named) < 2:
         return []
     columns, *rows = [*numeric[:1], *named, *numeric[1:]]
     across = [columns]
@@ -68,6 +69,17 @@ def heatmaps(sweep: Sweep) -> list[Chart]:
             ),
             spare,
         )
+    ]
+
+
+def extras(sweep: Sweep) -> list[Chart]:
+    """The few extra cells that a study's variants add, beside those that they differ from."""
+    if not sweep.usual:
+        return []
+    columns = [axis for axis, values in sweep.extras.items() if len(values) > 1]
+    chart = Chart(kind="heatmap", rows=list(sweep.usual), columns=columns, where=sweep.extras)
+    return [
+        chart.model_copy(update={"metrics": [m], "name": slug("variants", m)}) for m in sweep.shown[::-1][:2]
     ]
 
 
@@ -114,9 +126,14 @@ def curves(sweep: Sweep, x: str = "") -> list[Chart]:
 
 def shots_needed(sweep: Sweep) -> list[Chart]:
     """The shots at which a signal stands out from shot noise, where the study measured them."""
-    if not sweep.has("shots_needed") or "shots_needed" in sweep.shown:
+    if not sweep.has("shots_needed") or "shots_needed" in sweep.shown or not sweep.spec.automatic:
         return []
     chart = (heatmaps(sweep) or trends(sweep))[0]
-    caption = "Shots at which the signal stands out from shot noise."
+    caption = "Shots at which shot noise equals a typical gradient."
+    if sweep.results.kind == "classify":
+        caption = (
+            "Shots per prediction at which the means of the two closest classes each lie two standard errors "
+            "from midway between them; ∞ where no signal is left."
+        )
     change = {"metrics": ["shots_needed"], "name": "shots_needed", "log": True, "caption": caption}
     return [chart.model_copy(update=change)]

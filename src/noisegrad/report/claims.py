@@ -66,8 +66,11 @@ def _table(sweep: Sweep) -> Point | None:
         return None
     name, ours = sweep.spec.published.name, sweep.learns()[ticks.index]
     scores = sweep.centre(sweep.score)
+    if not sweep.spec.published.replicated:
+        lead = f"That is {ours.sum():,} cells against {ticks.sum():,} in {name}."
+        return Point(lead, f"Of those {ticks.sum():,}, {(ours & ticks).sum():,} learn here too.")
     lead = f"We agree with {name} in {(ours == ticks).sum():,} of {count(len(ticks), 'cell')}."
-    parts = [f"{name} has {count(int(ticks.sum()), 'cell')} that learn."]
+    parts = [f"{capital(name)} has {count(int(ticks.sum()), 'cell')} that learn."]
     for text, cells in ("Ticked there, but not here", ticks & ~ours), ("Only here", ours & ~ticks):
         if cells.any():
             named = listing(
@@ -104,9 +107,10 @@ def compare(sweep: Sweep) -> tuple[list[Point], Section]:
     return findings, Section("Published claims", verdicts, introduction)
 
 
-def notes(sweep: Sweep) -> list[Point]:
-    """The study file's own cautions, each with our numbers if it asks for them."""
-    return [Point(note.title, note.text + _evidence(sweep, note)) for note in sweep.spec.note]
+def notes(sweep: Sweep, finding: bool) -> list[Point]:
+    """The study file's own cautions, for the findings or not, each with our numbers if it asks for them."""
+    chosen = [note for note in sweep.spec.note if note.finding == finding]
+    return [Point(note.title, note.text + _evidence(sweep, note)) for note in chosen]
 
 
 def _evidence(sweep: Sweep, note: Note) -> str:
@@ -119,4 +123,4 @@ def _evidence(sweep: Sweep, note: Note) -> str:
             for axis, chosen in note.where.items()
         }
     )
-    return f" {_reading(sweep, note, values)} here" + (f" ({where})." if where else ".")
+    return f" {_reading(sweep, note, values)}" + (f" here ({where})." if where and note.text else ".")

@@ -6,7 +6,7 @@ import numpy as np
 
 from .page import Point, Table
 from .sweep import Sweep, thin
-from .words import capital, describe, label, listing, number
+from .words import capital, label, number, span
 
 METRIC = "gradient_variance"
 
@@ -18,14 +18,6 @@ class Fit(NamedTuple):
     exponent: float  # of the power law
     exponential: bool  # whether the first line fits better, and falls
     error: float  # the largest factor by which the better line misses a point
-
-    @property
-    def law(self) -> str:
-        return (
-            f"÷ {self.factor:.3g} each"
-            if self.exponential
-            else f"power {self.exponent:.2f}".replace("-", "−").replace("−0.00", "0.00")
-        )
 
 
 def fit(x: np.ndarray, variance: np.ndarray) -> Fit | None:
@@ -61,41 +53,35 @@ def rates(sweep: Sweep) -> tuple[list[Point], list[Table]]:
 
 
 def _finding(sweep: Sweep, axis: str, fits: dict[int, Fit]) -> Point:
-    groups: dict[str, dict[str, list[Fit]]] = {}
-    for cell, found in fits.items():
-        name = describe({key: value for key, value in sweep.point(cell).items() if key == "observable"})
-        noise = "with noise" if cell in sweep.noisy else "without noise"
-        groups.setdefault(name, {}).setdefault(noise, []).append(found)
-    parts = [
-        (f"{name}: " if name else "")
-        + listing(f"{_laws(found)} {noise}" for noise, found in by_noise.items())
-        for name, by_noise in list(groups.items())[:8]
-    ]
-    return Point(
-        f"The fall of the gradient variance with each {axis[:-1]}.",
-        " ".join(f"{capital(part)}." for part in parts),
-    )
-
-
-def _laws(fits: list[Fit]) -> str:
-    factors = sorted(found.factor for found in fits if found.exponential)
-    if not factors:
-        return "not exponential"
-    ends = " to ".join(dict.fromkeys(f"{factor:.3g}" for factor in (factors[0], factors[-1])))
-    return f"a factor of {ends}" + (
-        f" in {len(factors)} of {len(fits)} settings" if len(factors) < len(fits) else ""
-    )
+    """The range of the rates for each observable, without noise and under it."""
+    axes = [name for name in sweep.axes if name == "observable"]
+    rows = []
+    for cells in sweep.groups(axes)[:12]:
+        quiet, noisy = (
+            [fits[c] for c in cells.intersection(part) if c in fits]
+            for part in (sweep.baselines, sweep.noisy)
+        )
+        steep = sum(found.exponential for found in quiet + noisy)
+        factors = [span(found.factor for found in part) for part in (quiet, noisy)]
+        rows.append([sweep.name(cells[0], axes) or "all", *factors, f"{steep} of {len(quiet + noisy)}"])
+    columns = ["Cells", "No noise", "Noisy cells", "Exponential fits best in"]
+    lead = f"Each added {axis[:-1]} divides the gradient variance by:"
+    return Point(lead, table=Table("", "", columns, rows, 3))
 
 
 def _table(sweep: Sweep, axis: str, others: list[str], fits: dict[int, Fit]) -> Table:
     rows = [
-        [*(label(sweep.point(cell)[name]) for name in others), fits[cell].law, number(fits[cell].error)]
-        for cell in thin(list(fits), 200)
+        [
+            *(label(sweep.point(cell)[name]) for name in others),
+            "exponential" if found.exponential else "power law",
+            *map(number, np.round([found.factor, found.exponent, found.error], 3)),
+        ]
+        for cell, found in thin(list(fits.items()), 300)
     ]
     caption = (
-        f"Least-squares fits to the logarithm of the variance: an exponential in the {axis}, given as the factor "
-        f"lost with each {axis[:-1]}, or a power of the {axis}, whichever fits better. Misfit is the largest "
-        "factor between the fit and a point; 1 is a perfect fit."
+        f"Least-squares fits to the logarithm of the variance: an exponential, given as the factor lost with "
+        f"each {axis[:-1]}, and a power of the number of {axis}. Misfit is the largest factor between the "
+        "better fit and a point, so 1 is perfect."
     )
-    columns = [*(capital(label(name)) for name in others), "Decay", "Misfit"]
-    return Table(f"Fitted decay with the number of {axis}", caption, columns, rows, 2, len(rows) > 24)
+    columns = [*(capital(label(name)) for name in others), "Better fit", "Factor", "Power", "Misfit"]
+    return Table(f"Fitted decay with the number of {axis}", caption, columns, rows, 3, len(rows) > 24)

@@ -5,6 +5,7 @@ import pandas as pd
 from . import paired
 from .page import Point, Table
 from .references import references
+from .spec import Where
 from .sweep import Sweep
 from .words import capital, count, label, listing, number, span
 
@@ -13,48 +14,56 @@ def findings(sweep: Sweep, compare: bool) -> list[Point]:
     """What the study found, most general first. With `compare`, also which settings score best."""
     if not sweep.score:
         return []
+    others = (*sweep.quiet, *sweep.usual, "test_channel")
     named = [
-        axis for axis in sweep.axes if not sweep.numeric(axis) and axis not in (*sweep.quiet, "test_channel")
+        a for a in sweep.axes if not sweep.numeric(a) and a not in others and len(sweep.levels[a]) <= 100
     ]
-    named = [axis for axis in named if len(sweep.levels[axis]) <= 100]
-    points = [(named and _glance(sweep, named[0])) or _outcome(sweep), _threshold(sweep), _exact(sweep)]
+    held = sweep.usual | sweep.hold([axis for axis in sweep.axes if axis in ("qubits", "layers")], {})
+    glance = _glance(sweep, named[:1], {axis: [value] for axis, value in held.items()})
+    points = [glance] if glance else [_outcome(sweep), _threshold(sweep)]
+    points += [_glance(sweep, list(sweep.usual), sweep.extras), _exact(sweep)]
     if sweep.ranked and sweep.trained:
         points += [paired.effect(sweep, axis) for axis in named[:2] if compare]
         points += [paired.awareness(sweep), paired.classical(sweep)]
     return [point for point in points if point]
 
 
-def _glance(sweep: Sweep, axis: str) -> Point | None:
-    """The shown metrics at each level of a named axis, without noise and under it."""
-    if len(sweep.levels[axis]) > 8 or sweep.noisy.empty or sweep.baselines.empty:
+def _glance(sweep: Sweep, axes: list[str], where: Where) -> Point | None:
+    """The shown metrics at each level of some named axes, without noise and under it."""
+    plain = sweep.select({axis: values for axis, values in where.items() if axis not in sweep.quiet})
+    groups = [cells for group in sweep.groups(axes) if len(cells := group.intersection(plain))]
+    if not 1 < len(groups) <= 8 or sweep.noisy.empty or sweep.baselines.empty:
         return None
-    held = sweep.hold((a for a in sweep.axes if a in ("qubits", "layers")), {})
     metrics = [metric for metric in sweep.shown if not metric.startswith("train_")][-2:]
+    names = [f"{label(metric)}, " * (len(metrics) > 1) for metric in metrics]
+    numbers = [capital(name + noise) for name in names for noise in ("no noise", "noisy cells")]
+    numbers += [f"Noisy cells that reach {label(sweep.spec.threshold)}"] * (sweep.spec.threshold is not None)
     rows = []
-    for level in sweep.levels[axis]:
-        cells = sweep.select({name: [value] for name, value in (held | {axis: level}).items()})
-        parts = [cells.intersection(part) for part in (sweep.baselines, sweep.noisy)]
-        formula = [sweep.describe(cells[0]).observable if len(cells) else ""] * (axis == "observable")
-        rows.append(
-            [label(level), *formula, *(span(sweep.centre(m)[part]) for m in metrics for part in parts)]
-        )
-    numbers = [
-        f"{capital(label(metric))}, {noise}" for metric in metrics for noise in ("no noise", "noisy cells")
-    ]
-    columns = [capital(label(axis)), *["Its cost"] * (axis == "observable"), *numbers]
+    for cells in groups:
+        quiet, noisy = cells.intersection(sweep.baselines), cells.intersection(sweep.noisy)
+        row = [label(value) for value in sweep.cells.loc[cells[0], axes]]
+        row += [sweep.describe(cells[0]).observable] * (axes == ["observable"])
+        row += [span(sweep.centre(metric)[part]) for metric in metrics for part in (quiet, noisy)]
+        if sweep.spec.threshold is not None:
+            row.append(f"{sweep.learns()[noisy].sum():,} of {len(noisy):,}")
+        rows.append(row)
+    columns = [*(capital(label(axis)) for axis in axes), *["Its cost"] * (axes == ["observable"]), *numbers]
     what = listing([sweep.what(metrics[0]), *map(label, metrics[1:])])
-    lead = f"{capital(what)} by {label(axis)}" + (f", at {sweep.phrase(held)}." if held else ".")
+    fixed = sweep.phrase({axis: values[0] for axis, values in where.items() if len(values) == 1})
+    lead = f"{capital(what)} by {listing(map(label, axes))}" + (f", with {fixed}." if fixed else ".")
     return Point(lead, table=Table("", "", columns, rows, len(numbers)))
 
 
 def _exact(sweep: Sweep) -> Point | None:
     """The energy reached, beside the exact one."""
-    exact = [references(sweep, "cost", cell).get("exact energy") for cell in sweep.sample()]
-    if not sweep.has("cost") or all(energy is None for energy in exact):
+    exact = [references(sweep, "energy", cell).get("exact energy") for cell in sweep.sample()]
+    if not sweep.has("energy") or all(energy is None for energy in exact):
         return None
-    cell = sweep.centre("cost").idxmin()
-    reached = f"The lowest {sweep.what('energy')} reached is {number(sweep.centre('cost')[cell])}, with {sweep.name(cell)}."
-    return Point(f"The exact ground-state energy is {span(e for e in exact if e is not None)}.", reached)
+    energies = sweep.centre("energy")
+    return Point(
+        f"The exact ground-state energy is {span(energy for energy in exact if energy is not None)}.",
+        f"The lowest {sweep.what('energy')} is {number(energies.min())}, with {sweep.name(energies.idxmin())}.",
+    )
 
 
 def _outcome(sweep: Sweep) -> Point | None:
@@ -95,14 +104,7 @@ def _threshold(sweep: Sweep) -> Point | None:
     cells = sweep.cells.loc[sweep.noisy]
     groups = [axis for axis in sweep.axes if axis != sweep.carrier]
     if len(groups) != 1 or not sweep.carrier:
-        free = [axis for axis in groups if axis not in sweep.quiet][:1]
-        if not free or len(sweep.levels[free[0]]) > 12:
-            return Point(lead)
-        shares = learns.groupby(cells[free[0]], sort=False).agg(["sum", "size"])
-        tally = listing(
-            (f"{label(level)} {row['sum']} of {row['size']}" for level, row in shares.iterrows()), 12
-        )
-        return Point(lead, f"By {label(free[0])}: {tally}.")
+        return Point(lead)
     parts = [
         f"{sweep.phrase({groups[0]: level})} {_stretches(group[sweep.carrier], learns[group.index])}"
         for level, group in list(cells.groupby(groups[0], sort=False))[:8]

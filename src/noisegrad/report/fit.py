@@ -63,7 +63,8 @@ def _findings(summary: Summary) -> list[Point]:
     metric, final = summary["metric"], summary["final"]
     rows = len(summary["held_out"]["truth"])
     guess = "the commonest class" if summary["classes"] else "the mean"
-    text = f"It was {number(summary['curves'][metric][0])} before training, and always guessing {guess} gives {number(summary['chance'])}."
+    before, chance = number(summary["curves"][metric][0]), number(summary["chance"])
+    text = f"It was {before} before training, and always guessing {guess} gives {chance}."
     if metric.startswith("train"):
         text += " No rows were held out, so this says little about new data."
     elif summary["classes"] and not summary["folds"]:
@@ -127,7 +128,7 @@ def _curves(summary: Summary) -> Picture:
     looks = {name: {"color": colour} for name, colour in zip(parts[::-1], canvas.OKABE_ITO)}
     legend = [canvas.key(label(name), **looks[name]) for name in parts]
     legend += [canvas.key(name, **canvas.reference_look(name)) for name in marks]
-    grid = canvas.Grid([False], 2, legend, shared=False)
+    grid = canvas.Grid([0], 2, legend, shared=False)
     steps = np.array(summary["steps"])
     for column, (name, shown) in enumerate({"cost": ["cost"], metric.partition("_")[2]: parts}.items()):
         panel = grid.add(0, column)
@@ -199,7 +200,5 @@ def _setup(summary: Summary) -> list[Block]:
         caption = "A strength means nothing without its channel and placement; infidelities compare."
         blocks.append(Table("Noise", caption, ["Channel and placement", "Average gate infidelity"], rules, 1))
     blocks += device_table([summary.get("device") or {}])
-    blocks.append(
-        Listing("The circuit with its noise", summary["drawing"], folded=len(summary["drawing"]) > 4000)
-    )
+    blocks.append(Listing("The circuit with its noise", summary["drawing"]))
     return [*blocks, settings_table({"all": summary["settings"]})]

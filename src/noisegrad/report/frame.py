@@ -12,6 +12,8 @@ from .spec import Chart
 from .sweep import Point, Sweep, thin
 from .words import capital, label, listing, short, slug
 
+UNBOUNDED = 1e30  # the `shots_needed` of a cell with no signal left
+
 
 class Frame:
     """A chart laid over a sweep. Axes and metrics that the study lacks are left out."""
@@ -24,10 +26,16 @@ class Frame:
         self._thinned: list[str] = []
 
     def points(self, axes: Sequence[str], most: int) -> list[Point]:
-        """Each combination of the levels of some axes, thinned evenly to `most`."""
+        """Each combination of some axes' levels that the study has, thinned evenly to `most`."""
         axes = [axis for axis in axes if axis in self.sweep.axes]
+        # Variants leave most combinations of their axes empty. Noise axes differ in the baseline alone.
+        quiet, plain = self.sweep.quiet, [axis for axis in axes if axis not in self.sweep.quiet]
+        held = {axis: [value] for axis, value in self.held.items() if axis not in quiet}
+        cells = self.sweep.select({a: values for a, values in self.where.items() if a not in quiet} | held)
+        present = set(map(tuple, self.sweep.cells.loc[cells, plain].to_numpy()))
         levels = [[v for v in self.sweep.levels[axis] if v in self.where.get(axis, [v])] for axis in axes]
         points = [dict(zip(axes, values)) for values in itertools.product(*levels)]
+        points = [point for point in points if tuple(point[axis] for axis in plain) in present]
         if len(points) > most:
             self._thinned.append(f"{most} of the {len(points):,} values of {listing(map(label, axes))}")
         return thin(points, most)
@@ -35,12 +43,13 @@ class Frame:
     def cell(self, *parts: Point) -> int | None:
         return self.sweep.find(self.held | {axis: value for part in parts for axis, value in part.items()})
 
-    def heading(self, point: Point, width: int = 26) -> str:
-        """A short title for a panel or a legend's entry."""
-        if self.sweep.is_quiet(point):
-            return "no noise"
-        whole = self.sweep.phrase(point)
-        return whole if len(whole) <= width else short(", ".join(map(label, point.values())), width)
+    def headings(self, points: list[Point], width: int, bare: bool = False) -> list[str]:
+        """Titles for panels or a legend's entries, without the axes' names if those leave no room."""
+        whole = [self.sweep.phrase(point) for point in points]
+        if not bare and all(len(text) <= width for text in whole):
+            return whole
+        values = [short(", ".join(map(label, point.values())), width) for point in points]
+        return ["no noise" if self.sweep.is_quiet(point) else text for point, text in zip(points, values)]
 
     def picture(self, title: str, caption: str, figure: Figure) -> Picture:
         """The figure with its title and caption, which say what it leaves out."""
@@ -64,7 +73,7 @@ def value_range(metric: str, values: Any, log: bool | None) -> tuple[float, floa
     Probabilities get a round range up to 1, so that panels and studies compare by eye.
     """
     values = np.asarray(values, dtype=float)
-    values = values[np.isfinite(values)]
+    values = values[np.abs(values) < UNBOUNDED] if metric == "shots_needed" else values[np.isfinite(values)]
     low, high = (values.min(), values.max()) if values.size else (0, 1)
     probability = metric.endswith(("accuracy", "fidelity", "cost")) and low > -1e-9 and high < 1 + 1e-9
     if log is None:

@@ -3,7 +3,6 @@
 import itertools
 import textwrap
 from collections.abc import Sequence
-
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from matplotlib.patches import Rectangle
 
 from . import canvas
 from .claims import published_ticks
-from .frame import Frame, value_range
+from .frame import UNBOUNDED, Frame, value_range
 from .page import Picture
 from .spec import Chart
 from .sweep import Point, Sweep
@@ -37,13 +36,16 @@ def draw(sweep: Sweep, chart: Chart) -> Picture | None:
     values = sweep.centre(metric).reindex(cells).to_numpy().reshape(len(rows), len(columns))
     grid = Matrix(side(sweep, rows), side(sweep, columns), height=0.3 if len(rows) < 9 else 0.22)
     # Bright is good in every figure.
-    falling = metric.endswith(("cost", "loss", "error")) or (metric == sweep.score and sweep.sign < 0)
+    falling = metric.endswith(("cost", "loss", "error", "shots", "needed")) or (
+        metric == sweep.score and sweep.sign < 0
+    )
     norm = canvas.norm(*value_range(metric, values, chart.log))
     look = {"cmap": "viridis_r" if falling else "viridis", "edgecolors": "white", "linewidth": 0.4}
     grid.explain(grid.axes.pcolormesh(values, norm=norm, **look), capital(short(metric, 24)))
     bright = abs(falling - norm(values.ravel()).filled(0).reshape(values.shape)) > 0.55
     ticks = published_ticks(sweep) if metric == sweep.score else None
     learns = sweep.learns() if metric == sweep.score and sweep.spec.threshold is not None else None
+    framed = bool(sweep.spec.published and sweep.spec.published.replicated)
     for cell, ((i, j), value) in zip(cells, np.ndenumerate(values)):
         if np.isnan(value):
             continue
@@ -53,7 +55,13 @@ def draw(sweep: Sweep, chart: Chart) -> Picture | None:
         if learns is not None and not bold and round(value, 2) == sweep.spec.threshold:
             text = number(value)  # a near miss must not round to the threshold
         grid.write(i, j, text + tick, bright[i, j], weight="bold" if bold else "normal")
-        if ticks is not None and learns is not None and cell in ticks and ticks[cell] != learns[cell]:
+        if (
+            framed
+            and ticks is not None
+            and learns is not None
+            and cell in ticks
+            and ticks[cell] != learns[cell]
+        ):
             for colour, width in ("white", 3), ("#D55E00", 1.8):
                 grid.axes.add_patch(Rectangle((j, i), 1, 1, fill=False, ec=colour, lw=width, clip_on=False))
     caption = f"{capital(sweep.what(metric))}."
@@ -62,7 +70,7 @@ def draw(sweep: Sweep, chart: Chart) -> Picture | None:
     if learns is not None:
         caption += f" Bold: it learns, reaching {label(sweep.spec.threshold)}."
     if ticks is not None and sweep.spec.published:
-        caption += f" ✓: {sweep.spec.published.name} says that it learns. Framed: the two differ."
+        caption += f" ✓: it learns in {sweep.spec.published.name}." + " Framed: the two differ." * framed
     if np.isnan(values).any():
         caption += " Blank cells have no result."
     return frame.picture(f"{sweep.final([metric])} in each cell", caption, grid.figure)
@@ -80,13 +88,13 @@ def _distinct(frame: Frame, points: list[Point], others: list[Point]) -> list[Po
 
 def _compact(value: float, log: bool) -> str:
     """A number in about five letters."""
-    if np.isinf(value):
-        text = str(value)
+    if np.isinf(value) or value == UNBOUNDED:
+        text = "∞" if value > 0 else "-∞"
     elif value and (abs(value) >= 1e4 or abs(value) < (0.005 if log else 0)):
         mantissa, exponent = f"{value:.0e}".split("e")
         text = f"{mantissa}e{int(exponent)}"
     else:
-        text = f"{round(value, 2) + 0.0:.{2 if abs(value) < 10 else 1 if abs(value) < 100 else 0}f}"
+        text = f"{round(value, 2) + 0.0:.{decimals}f}"
     return text.replace("-", "−")
 
 
@@ -97,7 +105,9 @@ class Matrix:
         """`height` is that of a row in inches, or with `square` what a row has beyond a square."""
         (row_groups, row_names, row_title), (column_groups, names, title) = rows, columns
         inner = canvas.LETTER * max(map(len, row_names)) + 0.1
-        left = 0.3 + inner + canvas.LETTER * max(map(len, row_groups)) + 0.1 * any(row_groups)
+        row_groups = [textwrap.fill(name, 12, break_long_words=False) for name in row_groups]
+        outer = max((len(line) for name in row_groups for line in name.splitlines()), default=0)
+        left = 0.3 + inner + canvas.LETTER * outer + 0.12 * bool(outer)
         width = min((canvas.WIDTH - left - 0.85) / len(names), 0.95)
         slanted = 0.9 * canvas.LETTER * max(map(len, names)) > width
         below = 0.45 + (0.6 * canvas.LETTER * max(map(len, names)) if slanted else 0)
@@ -118,6 +128,13 @@ class Matrix:
         axes.yaxis.set_label_coords((0.2 - left) / across, 0.5)
         for name, start, end in _spans(row_groups):
             axes.text(-(inner + 0.08) / width, (start + end) / 2, name, ha="right", va="center")
+            axes.plot(
+                [-(inner + 0.02) / width] * 2,
+                [start + 0.15, end - 0.15],
+                color=canvas.GREY,
+                linewidth=0.6,
+                clip_on=False,
+            )
             axes.axhline(start, color="white", linewidth=2.5)
         for name, start, end in _spans(column_groups):
             name = textwrap.fill(

@@ -44,7 +44,10 @@ class Listing:
 
     title: str
     text: str
-    folded: bool = False
+
+    @property
+    def folded(self) -> bool:
+        return self.text.count("\n") > 24
 
 
 @dataclass

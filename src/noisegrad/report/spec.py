@@ -61,7 +61,8 @@ class Note(Measure):
     """A caution for the reader, followed by our numbers when it names a metric."""
 
     title: str
-    text: str
+    text: str = ""
+    finding: bool = False
 
 
 class Published(_Table):
@@ -70,6 +71,7 @@ class Published(_Table):
     name: str
     learns: list[Where]
     covers: Where = {}
+    replicated: bool = True
 
 
 class Chart(_Table):
@@ -97,6 +99,7 @@ class Spec(_Table):
     metrics: Names = []
     threshold: float | None = None
     formats: Annotated[list[Literal["svg", "pdf", "png"]], _listed] = []
+    automatic: bool = True
     counterparts: dict[str, str] = {}
     published: Published | None = None
     claim: list[Claim] = []

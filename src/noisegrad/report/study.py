@@ -58,13 +58,17 @@ def _body(sweep: Sweep) -> tuple[list[Point], list[Section]]:
     rates, decays = decay.rates(sweep)
     warnings = [point for point in (cautions.unfaithful(sweep), cautions.head_start(sweep)) if point]
     own = sweep.spec.figure
-    automatic = [*choose.heatmaps(sweep), *choose.trends(sweep)] if sweep.score else []
+    automatic = (
+        [*choose.heatmaps(sweep), *choose.extras(sweep), *choose.trends(sweep)]
+        if sweep.score and sweep.spec.automatic
+        else []
+    )
     overview = _draw(sweep, [*own, *(c for c in automatic if c.name not in {chart.name for chart in own})])
     outcome: list[Block] = [*overview, *decays, *choices, *tables.cells(sweep)]
     sections = [
         Section("Results", outcome),
         published,
-        Section("Reading these results", [*claims.notes(sweep), *cautions.cautions(sweep)]),
+        Section("Reading these results", [*claims.notes(sweep, finding=False), *cautions.cautions(sweep)]),
         Section("Training", _draw(sweep, choose.curves(sweep))),
         Section(
             "Shots",
@@ -72,7 +76,15 @@ def _body(sweep: Sweep) -> tuple[list[Point], list[Section]]:
         ),
         landscapes.section(sweep),
     ]
-    return [*findings(sweep, compare=not chosen), *rates, *chosen, *thrifty, *agreement, *warnings], sections
+    return [
+        *findings(sweep, compare=not chosen),
+        *rates,
+        *chosen,
+        *thrifty,
+        *agreement,
+        *claims.notes(sweep, finding=True),
+        *warnings,
+    ], sections
 
 
 def _alerts(sweep: Sweep) -> list[str]:

@@ -94,6 +94,8 @@ class Sweep:
         return several, self.numeric(axis) == several, len(self.levels[axis])
 
     def _usual_metrics(self, score: str | None) -> list[str]:
+        if not self.trained and self.has("gradient_variance"):
+            return ["gradient_variance"]
         if score is None or score not in self.metrics:
             return self.metrics[:3][::-1]
         if self.results.kind == "function":
@@ -107,10 +109,14 @@ class Sweep:
     def numeric(self, axis: str) -> bool:
         return all(isinstance(v, numbers.Real) and not isinstance(v, bool) for v in self.levels[axis])
 
+    def _statistic(self, metric: str) -> str:
+        # One seed with no signal would swamp a mean of shots.
+        return "median" if metric == "shots_needed" else self.statistic
+
     def what(self, metric: str) -> str:
         """A metric's centre in words, such as "median cost"."""
         random = len(self.results.seeds) > 1 and not metric.startswith("landscape_")
-        return f"{self.statistic} " * random + label(metric).replace("initial ", "untrained ")
+        return f"{self._statistic(metric)} " * random + label(metric).replace("initial ", "untrained ")
 
     def final(self, metrics: Sequence[str]) -> str:
         """Metrics after training in words, for a title."""
@@ -132,7 +138,7 @@ class Sweep:
         """A metric's `centre` and its quartiles `low` and `high` over the seeds of each cell."""
         seeds = self._values[metric].groupby(self.runs["cell"])
         parts = {
-            "centre": seeds.agg(self.statistic),
+            "centre": seeds.agg(self._statistic(metric)),
             "low": seeds.quantile(0.25),
             "high": seeds.quantile(0.75),
         }
@@ -186,11 +192,27 @@ class Sweep:
     def phrase(self, point: Mapping[str, Any]) -> str:
         """A point in words. Settings that every cell shares are left out, unless they name its noise."""
         named = {axis: point[axis] for axis in self.axes if axis in point and axis not in self.quiet}
+        if self.usual.items() <= named.items():
+            named = {axis: value for axis, value in named.items() if axis not in self.usual}
         if self.is_quiet(point):
             return describe(named | {"channel": "none"})
         if self.carrier in point:
             point = {axis: self.levels[axis][0] for axis in self.quiet if axis not in self.axes} | dict(point)
         return describe(named | {axis: point[axis] for axis in self.quiet if axis in point})
+
+    @cached_property
+    def usual(self) -> Point:
+        """The value that nearly every cell has, on each axis that only a few extra cells vary."""
+        shares = {a: self.cells[a].value_counts(normalize=True) for a in self.axes if a not in self.quiet}
+        return {axis: share.index[0] for axis, share in shares.items() if share.iloc[0] > 0.8}
+
+    @cached_property
+    def extras(self) -> Where:
+        """Where those extra cells lie on the other axes."""
+        cells = self.cells.drop(self.select({axis: [value] for axis, value in self.usual.items()}))
+        return {
+            a: [v for v in self.levels[a] if (cells[a] == v).any()] for a in self.axes if a not in self.usual
+        }
 
     def groups(self, axes: list[str]) -> list[pd.Index]:
         """The cells that share their values on some axes."""

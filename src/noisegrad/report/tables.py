@@ -21,10 +21,11 @@ def cells(sweep: Sweep) -> list[Table]:
     numbers = {"seeds": sweep.runs["cell"].value_counts()[chosen].map(label)}
     if (infidelity := sweep.results.cells["gate_infidelity"][chosen]).notna().any():
         numbers["gate infidelity"] = infidelity.map(number)
+    untrained = () if sweep.trained else ("cost", "fidelity")
     extra = [
         name
         for name in sweep.metrics
-        if name not in sweep.shown and not name.startswith(("log_", "baseline_train"))
+        if name not in (*sweep.shown, *untrained) and not name.startswith(("log", "baseline_train"))
     ]
     for metric in [*sweep.shown, *extra[:5]]:
         spread = sweep.spread(metric).loc[chosen].map(number)
@@ -123,7 +124,7 @@ def device_table(devices: list[Mapping[str, Any]]) -> list[Table]:
         for device in devices
         if device
     }
-    caption = "The layout lists the physical qubit of each wire, from wire 0. The calibration is saved with the results."
+    caption = "The layout lists the physical qubit of each wire, from wire 0."
     return [Table("Devices", caption, ["Backend", "Layout", "Calibration notes"], list(rows))] if rows else []
 
 

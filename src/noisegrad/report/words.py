@@ -49,7 +49,7 @@ def number(value: float) -> str:
         mantissa, exponent = f"{value:.1e}".split("e")
         text = f"{mantissa}×{power(int(exponent))}"
     else:
-        text = f"{value:,.{0 if size >= 100 or not size else 4 if size < 0.01 else 3}f}"
+        text = f"{value:,.{0 if size >= 100 or not size else 2 if size >= 10 else 4 if size < 0.01 else 3}f}"
     return text.replace("-", "−")
 
 
@@ -69,6 +69,8 @@ def listing(items: Iterable[str], most: int = 6) -> str:
     items = list(items)
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
+    if any(", " in item for item in items):
+        return "; ".join(items)
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 

@@ -1,0 +1,83 @@
+"""Published claims against a study whose results are known in closed form."""
+
+import pytest
+
+import noisegrad as ng
+from noisegrad.report import check_report, claims
+from noisegrad.report.sweep import Sweep
+from noisegrad.study.source import bundled, read
+
+
+def survival(settings, seed):
+    rules = settings["noise"].rules
+    return {"score": 1 - sum(rule.parameters[0] * (1 + ("bit_flip" in str(rule))) for rule in rules)}
+
+
+@pytest.fixture
+def sweep(run):
+    def sweep(**report):
+        noise = {"channel": ["phase_flip", "bit_flip"], "strength": [0.1, 0.2, 0.4]}
+        task = {"kind": "function", "function": survival, "metric": "score"}
+        return Sweep(run(task=task, noise=noise, train={"seeds": 2}, report=report))
+
+    return sweep
+
+
+@pytest.mark.parametrize(
+    ("claim", "verdict", "ours"),
+    [
+        ({"where": {"channel": "phase_flip"}, "at_least": 0.5}, "agrees", "0.600 to 0.900 in 3 cells"),
+        ({"where": {"channel": "bit_flip"}, "at_least": 0.5}, "partly", "fails in 1: bit flip 0.4 (0.200)"),
+        ({"where": {"strength": [0.1, 0.2]}, "at_most": 0.5}, "differs", "0.600 to 0.900 in 4 cells"),
+        ({"minus": {"channel": "none"}, "at_most": -0.05}, "agrees", "−0.800 to −0.100 in 6 cells"),
+        (
+            {"where": {"channel": "bit_flip"}, "over": {"strength": 0.1}, "at_least": 0.7},
+            "partly",
+            "0.250 to 0.750",
+        ),
+        ({"where": {"qubits": 4}, "at_least": 0}, "not tested", "no cell"),
+        ({"metric": "absent", "at_least": 0}, "not tested", "no cell"),
+        ({"minus": {"qubits": 4}, "at_least": 0}, "not tested", "no cell"),
+    ],
+)
+def test_a_claim_is_judged_by_the_data(sweep, claim, verdict, ours):
+    _, section = claims.compare(sweep(claim=[{"says": "So.", **claim}]))
+    (judged,) = section.blocks
+    assert judged.verdict == verdict
+    assert ours in judged.ours
+
+
+def test_a_published_table_is_compared_cell_by_cell(sweep):
+    published = {"name": "Table 9", "learns": [{"strength": 0.1}, {"channel": "bit_flip", "strength": 0.4}]}
+    (finding,), _ = claims.compare(sweep(threshold=0.8, published=published))
+    assert finding.lead == "We agree with Table 9 in 4 of 6 cells."
+    assert "Ticked there, but not here: bit flip 0.4 (0.200)" in finding.text
+    assert "Only here: phase flip 0.2 (0.800)" in finding.text
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ({"treshold": 0.9}, "Did you mean 'threshold'"),
+        ({"claim": [{"says": "So."}]}, r"\[report.claim.1\].*needs `at_least` or `at_most`"),
+        ({"claim": [{"says": "So.", "at_most": float("nan")}]}, "finite"),
+        ({"published": {"name": "I", "learns": []}}, "needs `threshold`"),
+        ({"figure": [{"kind": "pie"}]}, "'trend', 'curves' or 'heatmap'"),
+        ({"formats": "gif"}, "'svg', 'pdf' or 'png'"),
+    ],
+)
+def test_a_faulty_table_is_refused_with_its_cause(table, message):
+    with pytest.raises(ng.NoisegradError, match=message):
+        check_report(table)
+
+
+@pytest.mark.parametrize("name", bundled())
+def test_bundled_selections_name_real_settings(name):
+    tables = read(bundled()[name])
+    spec = check_report(tables["report"])
+    settings = {key: x for table in tables.values() if isinstance(table, dict) for key, x in table.items()}
+    variants = {variant.get("name") for variant in tables.get("variant", [])}
+    assert spec.claim or spec.note or spec.figure
+    for where in [part.where for part in (*spec.claim, *spec.note, *spec.figure)]:
+        for axis, values in where.items():
+            assert set(values) <= {"none", *(variants if axis == "variant" else settings[axis])}
