@@ -51,7 +51,7 @@ class QuantumLayer(torch.nn.Module):
 
     def forward(self, inputs: Any = None, strengths: Any = None) -> torch.Tensor:
         """The outputs. `strengths`, if given, stand in for `model.strengths` and are differentiable."""
-        arguments = [a if a is None else torch.as_tensor(a) for a in (self.weights, inputs, strengths)]
+        arguments = self.weights, _tensor(inputs), _tensor(strengths)
         output_shape(self.model, *arguments)
         return evaluate(self.model, *arguments)
 
@@ -60,3 +60,7 @@ class QuantumLayer(torch.nn.Module):
             f"qubits={self.model.circuit.num_wires}, inputs={self.model.num_inputs}, outputs={self.model.width}, "
             f"noise={self.noise and self.noise.describe()}"
         )
+
+
+def _tensor(value: Any) -> Any:
+    return value if value is None or isinstance(value, torch.Tensor) else torch.as_tensor(value)

@@ -51,7 +51,8 @@ def _on_host(function: Callable[..., Sequence[Any]], results: Sequence[Any], *ar
 
     callback = jax.custom_jvp(buffer_callback(fill, list(results), vmap_method="broadcast_all"))
     callback.defjvp(no_second_derivative)
-    return callback(*arguments)
+    # Copies, which XLA removes: `custom_jvp` fails on a NumPy array that `vmap` has wrapped.
+    return callback(*jax.tree.map(jnp.array, arguments))
 
 
 class _Host:

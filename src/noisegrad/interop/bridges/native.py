@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from noisegrad.circuit import Log, Observable, Value
 from noisegrad.engine import Model
 from noisegrad.errors import NoisegradError
 
@@ -32,8 +31,7 @@ def output_shape(model: Model, weights: Any, inputs: Any, strengths: Any) -> tup
     if (shape and shape[-1:]) != ((model.num_inputs,) if model.num_inputs else None):
         wanted = f"inputs of shape (..., {model.num_inputs})" if model.num_inputs else "no inputs"
         raise NoisegradError(f"The circuit takes {wanted}; got {shape}.")
-    bare = isinstance(model._given, Observable | Log | Value)
-    return (*(shape or ())[:-1], *(() if bare else (model.width,)))
+    return (*(shape or ())[:-1], *model.last_axis)
 
 
 class Call:
@@ -47,6 +45,10 @@ class Call:
     ) -> None:
         self._shapes = [None if a is None else a.shape for a in (weights, inputs, strengths)]
         runs = weights.shape[:run_axes]
+        if 0 in runs or (inputs is not None and not inputs.size):  # An empty batch, which the engine refuses.
+            batch = runs if inputs is None else inputs.shape[:-1]
+            self.outputs = np.empty(batch + model.last_axis)
+            return
         lead = (int(np.prod(runs)),) if runs else ()
         batch = runs
         if inputs is not None:
@@ -62,6 +64,8 @@ class Call:
 
     def gradients(self, cotangent: np.ndarray) -> Sequence[Any]:
         """For the weights, the inputs and the strengths; None for those that were not given."""
+        if not self.outputs.size:
+            return [None if shape is None else np.zeros(shape) for shape in self._shapes]
         d_weights, d_strengths, d_inputs = self._pull.backward(np.array(cotangent, float, order="C").ravel())
         pairs = zip((d_weights, d_inputs, d_strengths), self._shapes)
         return [None if shape is None else gradient.reshape(shape) for gradient, shape in pairs]

@@ -48,7 +48,8 @@ def _numpy(tensor: torch.Tensor | None) -> Any:
 
 
 def _tensor(values: np.ndarray, like: torch.Tensor) -> torch.Tensor:
-    return torch.from_numpy(values).to(like.device, like.dtype)
+    tensor = torch.from_numpy(values)
+    return tensor if like.dtype is torch.float64 and like.is_cpu else tensor.to(like.device, like.dtype)
 
 
 def _gradients(call: Call, cotangent: torch.Tensor, arguments: Sequence[Any]) -> tuple[Any, ...]:

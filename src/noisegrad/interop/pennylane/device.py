@@ -17,9 +17,10 @@ from pennylane.devices.modifiers import simulator_tracking, single_tape_support
 from noisegrad.errors import NoisegradError
 from noisegrad.interop import bridges
 from noisegrad.interop.pennylane import exact
-from noisegrad.interop.pennylane.recording import Recording
+from noisegrad.interop.pennylane.recording import SIMPLE, Recording, is_too_wide_to_broadcast
 from noisegrad.interop.pennylane.sampling import Sampler
 
+_NAME = "noisegrad.mixed"
 _OWN_METHODS = ("best", "backprop", "adjoint", "device")
 _BRIDGES = {"torch": "torch", "jax": "jax", "jax-jit": "jax"}
 
@@ -47,11 +48,10 @@ class MixedDevice(Device):
         self.readout_err = readout_prob
         self._rng = np.random.default_rng(_entropy(seed))
         self._debugger: Any = None  # `qml.snapshots` looks for this.
-        self._pipeline = self._transforms()
 
     @property
     def name(self) -> str:
-        return "noisegrad.mixed"
+        return _NAME
 
     def supports_derivatives(self, execution_config: Any = None, circuit: Any = None) -> bool:
         own = execution_config is None or execution_config.gradient_method in _OWN_METHODS
@@ -75,34 +75,9 @@ class MixedDevice(Device):
         return config if settled else replace(config, **wanted)
 
     def preprocess_transforms(self, execution_config: Any = None) -> qml.CompilePipeline:
-        pipeline = copy.copy(self._pipeline)
-        if execution_config is not None and execution_config.gradient_method == "backprop":
-            pipeline.add_transform(preprocess.no_sampling, name=f"backprop + {self.name}")
-        return pipeline
-
-    def _transforms(self) -> qml.CompilePipeline:
-        """The gate set is default.mixed's, so noise transforms on the device put channels in the same places.
-
-        Wires are checked first, which lets deferred measurements add wires that the device does not list.
-        """
         pipeline = qml.CompilePipeline()
-        pipeline.add_transform(preprocess.validate_device_wires, self.wires, name=self.name)
-        pipeline.add_transform(qml.defer_measurements, allow_postselect=False)
-        pipeline.add_transform(
-            preprocess.decompose,
-            target_gates=default_mixed.DEFAULT_MIXED_GATES,
-            stopping_condition=_is_native,
-            name=self.name,
-        )
-        pipeline.add_transform(
-            preprocess.validate_measurements,
-            analytic_measurements=default_qubit.accepted_analytic_measurement,
-            sample_measurements=default_qubit.accepted_sample_measurement,
-            name=self.name,
-        )
-        pipeline.add_transform(
-            preprocess.validate_observables, default_mixed.observable_stopping_condition, name=self.name
-        )
+        backprop = execution_config is not None and execution_config.gradient_method == "backprop"
+        pipeline.add_transform(_prepare, self.wires, backprop)
         return pipeline
 
     def execute(self, circuits: Sequence[Any], execution_config: Any = None) -> tuple[Any, ...]:
@@ -152,6 +127,33 @@ class MixedDevice(Device):
                 snapshots[op.tag or len(snapshots)] = self._measure(tape[:position], [mp], shots, interface)
 
 
+@qml.transform
+def _prepare(tape: Any, wires: Any, backprop: bool) -> tuple[Sequence[Any], Any]:
+    """default.mixed's preprocessing, so noise transforms on the device put channels in the same places.
+
+    It is one transform that skips the steps with nothing to do, since each costs more than a small circuit.
+    Wires are checked first, which lets deferred measurements add wires that the device does not list.
+    """
+    labels = {label for each in tape.circuit for label in each.wires.labels}
+    if not (labels.issubset(wires.labels) if wires else set(map(type, labels)) <= {int, str}):
+        preprocess.validate_device_wires(tape, wires, name=_NAME)
+    simple = SIMPLE.keys() >= set(map(type, tape.operations))
+    if not simple:
+        (tape,), _ = qml.defer_measurements(tape, allow_postselect=False)
+        gates = default_mixed.DEFAULT_MIXED_GATES
+        (tape,), _ = preprocess.decompose(tape, _is_native, target_gates=gates, name=_NAME)
+    if backprop and tape.shots:
+        preprocess.no_sampling(tape, name=f"backprop + {_NAME}")
+    accepted = default_qubit.accepted_analytic_measurement, default_qubit.accepted_sample_measurement
+    preprocess.validate_measurements.tape_transform(tape, *accepted, name=_NAME)
+    preprocess.validate_observables.tape_transform(
+        tape, default_mixed.observable_stopping_condition, name=_NAME
+    )
+    if not simple and any(map(is_too_wide_to_broadcast, tape.operations)):
+        return qml.transforms.broadcast_expand(tape)
+    return (tape,), preprocess.null_postprocessing
+
+
 def _is_native(op: Any) -> bool:
     return op.name in default_mixed.DEFAULT_MIXED_GATES or isinstance(op, qml.operation.Channel)
 
@@ -170,7 +172,7 @@ def _plain(result: Any, interface: str) -> Any:
     """NumPy results in the types that default.mixed gives."""
     if isbox(result) or not isinstance(result, np.ndarray | np.generic):
         return result
-    return qml.numpy.array(result) if interface == "autograd" else result[()]
+    return qml.numpy.array(result) if interface == "autograd" else np.asarray(result)[()]
 
 
 def _one_or_all(results: list[Any]) -> Any:

@@ -19,7 +19,11 @@ from noisegrad.errors import NoisegradError
 from noisegrad.interop.pennylane.operations import TWINS
 
 _ADJOINTS = {"sdg": qml.S, "tdg": qml.T, "sxdg": qml.SX}
-_FUNCTIONS = {"add": operator.add, "mul": operator.mul, "reciprocal": lambda value: 1 / value}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "mul": operator.mul,
+    "reciprocal": lambda value: 1 / value,
+}
 
 
 def to_pennylane(source: Circuit | Model | Observable, noise: NoiseModel | None = None) -> Any:
@@ -56,7 +60,8 @@ def to_pennylane(source: Circuit | Model | Observable, noise: NoiseModel | None 
             _apply(op, [known.get(id(p), p) for p in op.parameters], first=not position)
         if isinstance(source, Model):
             results = [_measurement(output, shifts) for output in source.outputs]
-            return results if isinstance(source._given, Sequence | np.ndarray) else results[0]
+            bare = len(results) == 1 and source.last_axis != (1,)
+            return results[0] if bare else results
 
     return function
 
@@ -79,7 +84,7 @@ def _values(nodes: Sequence[Expression], weights: Any, inputs: Any) -> dict[int,
         if node.op in ("weight", "input"):
             known[id(node)] = weights[node.args[0]] if node.op == "weight" else inputs[..., node.args[0]]
         else:
-            function: Callable[..., Any] = _FUNCTIONS.get(node.op) or getattr(qml.math, node.op)
+            function = _FUNCTIONS.get(node.op) or getattr(qml.math, node.op)
             known[id(node)] = function(*(known.get(id(a), a) for a in node.args))
     return known
 
@@ -93,13 +98,13 @@ def _apply(op: Operation, values: list[Any], first: bool) -> None:
     elif kind.name in ("pauli_rotation", "rzx"):
         qml.PauliRot(values[0], kind.data or "ZX", wires)
     elif kind.name == "rotation":
-        qml.evolve(qml.pauli_decompose(kind.data, wire_order=wires), values[0])
+        qml.QubitUnitary(_exponential(kind.data, values[0]), wires)
     elif kind.name == "pauli_error":
         qml.PauliError(kind.data, values[0], wires)
     elif kind.name == "reset":
         qml.ResetError(1.0, 0.0, wires)
     elif kind.role == "readout":
-        _readout(*values, wires)
+        _readout(values[0], values[1], wires)
     elif kind.role == "amplitudes":
         _prepare(values, wires, first)
     elif kind.role == "density":
@@ -112,6 +117,14 @@ def _apply(op: Operation, values: list[Any], first: bool) -> None:
         qml.QubitChannel(list(kind.kraus(*values)), wires)
     else:
         qml.QubitUnitary(kind.kraus(*values)[0], wires)
+
+
+def _exponential(generator: np.ndarray, angle: Any) -> Any:
+    """exp(−i·angle·generator), differentiable in the angle."""
+    values, vectors = np.linalg.eigh(generator)
+    phases = qml.math.stack([qml.math.exp(-1j * float(value) * angle) for value in values], axis=-1)
+    spaces = qml.math.convert_like(np.einsum("ik,jk->kij", vectors, vectors.conj()), phases)
+    return qml.math.sum(phases[..., None, None] * spaces, axis=-3)
 
 
 def _readout(e0: Any, e1: Any, wires: list[int]) -> None:

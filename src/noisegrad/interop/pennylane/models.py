@@ -35,7 +35,7 @@ class Compiled(NamedTuple):
     """A model, and the wire of its circuit on which each label ends."""
 
     model: Model
-    index: dict[Any, int]
+    wires: dict[Any, int]
 
 
 class Builder:
@@ -131,7 +131,7 @@ def _ordered(labels: Iterable[Hashable], device_wires: tuple) -> list[Any]:
     """The planner sweeps across the wires, so they keep the order that the user had in mind."""
     used = dict.fromkeys(labels)
     if all(isinstance(label, Integral) for label in used):
-        return sorted(used)  # type: ignore[type-var]
+        return sorted(used)
     return [label for label in dict.fromkeys(device_wires) | used if label in used]
 
 
@@ -147,7 +147,7 @@ def compiled(steps: tuple, counts: tuple, outputs: tuple, readout: float, device
     An output is `(Probabilities or PauliExpectations, labels)`, `(observable, product)`, or `(None, labels)`
     for wires that will be sampled. `readout` is the chance that a measured bit flips.
     """
-    measured = []
+    measured: list[Any] = []
     for make, what in outputs:
         measured += [label for labels, _ in what for label in labels] if make is observable else what
     builder = Builder(_ordered([*(w for step in steps for w in step[1]), *measured], device_wires), counts)

@@ -92,7 +92,7 @@ def _decomposed(op: Any, parameters: tuple[Any, ...]) -> Iterator[Operation]:
             generator = -np.asarray(qml.matrix(op.generator(), wire_order=op.wires), complex)
             parts = [Operation(_rotation(generator.tobytes(), len(generator)), parameters, tuple(op.wires))]
         elif isinstance(error, NoisegradError):
-            raise
+            raise type(error)(f"In {op.name}: {error}") from None
         else:
             raise NoisegradError(
                 f"{op.name} on wires {list(op.wires)} does not decompose into gates whose angles are numbers "

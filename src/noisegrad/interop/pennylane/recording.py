@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pennylane as qml
+from pennylane.devices.default_mixed import DEFAULT_MIXED_GATES
 
 from noisegrad.circuit import checks, states
 from noisegrad.errors import NoisegradError
@@ -16,10 +17,11 @@ from noisegrad.interop.pennylane import models
 from noisegrad.interop.pennylane.observables import pauli_columns, pauli_table
 from noisegrad.interop.pennylane.operations import INERT, TWINS
 
-# The operators that a class, its wires, its scalar parameters and these keywords describe in full.
-_KEYWORDS: dict[type, Callable[[Any], tuple] | None] = {
+# The operators of default.mixed that a class, its wires, its scalar parameters and these keywords describe in full.
+SIMPLE: dict[type, Callable[[Any], tuple] | None] = {
     **dict.fromkeys([
-        *TWINS.values(), qml.GlobalPhase, qml.MultiRZ, qml.CRot, qml.QFT, qml.QubitCarry, qml.QubitSum,
+        *(twin for twin in TWINS.values() if twin.__name__ in DEFAULT_MIXED_GATES), qml.GlobalPhase,
+        qml.MultiRZ, qml.CRot, qml.QFT, qml.QubitCarry, qml.QubitSum,
         qml.CPhaseShift00, qml.CPhaseShift01, qml.CPhaseShift10, qml.OrbitalRotation, qml.FermionicSWAP,
         qml.SingleExcitation, qml.SingleExcitationPlus, qml.SingleExcitationMinus,
         qml.DoubleExcitation, qml.DoubleExcitationPlus, qml.DoubleExcitationMinus,
@@ -59,7 +61,7 @@ class Recording:
     def _extend(self, operations: Iterable[Any]) -> None:
         for op in operations:
             kind = type(op)
-            if kind not in _KEYWORDS:
+            if kind not in SIMPLE:
                 self._add_other(op)
                 continue
             axes = []
@@ -70,7 +72,7 @@ class Recording:
                         f"{op.name} takes numbers or batches of them, not shape {value.shape}."
                     )
                 self._scalars[ndim].append(value)
-            keywords = _KEYWORDS[kind]
+            keywords = SIMPLE[kind]
             self.steps.append((models.named, op.wires.labels, kind, keywords and keywords(op), *axes))
 
     def _add_other(self, op: Any) -> None:
@@ -84,10 +86,18 @@ class Recording:
             self._add_state(op)
         elif isinstance(op, qml.operation.Channel):
             self._add_matrices(op, op.kraus_matrices())
-        elif op.has_decomposition and not (op.has_matrix and _prefers_matrix(op)):
+        elif op.has_decomposition and not (op.has_matrix and self._prefers_matrix(op)):
             self._extend(op.decomposition())
         else:
             self._add_matrices(op, [op.matrix() if op.has_matrix else op.sparse_matrix().toarray()])
+
+    def _prefers_matrix(self, op: Any) -> bool:
+        """PennyLane decomposes a matrix slowly, and not always differentiably, so that is the last resort."""
+        if isinstance(op, qml.ControlledQubitUnitary) and self.bridge.is_traced(op.data[0]):
+            return True
+        if isinstance(op, qml.DiagonalQubitUnitary | qml.ControlledQubitUnitary | qml.SpecialUnitary):
+            return len(op.wires) <= _MOST_VARIABLE_WIRES
+        return isinstance(op, qml.QubitUnitary)
 
     def _varies(self, value: Any, ndim: int) -> bool:
         return value.ndim > ndim or self.bridge.is_traced(value)
@@ -180,11 +190,8 @@ class Recording:
         return values
 
 
-def _prefers_matrix(op: Any) -> bool:
-    """Decompositions of matrices lose gradients, and are slow, so only wide ones with few entries take one."""
-    if isinstance(op, qml.DiagonalQubitUnitary | qml.ControlledQubitUnitary | qml.SpecialUnitary):
-        trainable = qml.math.is_abstract(op.data[0]) or qml.math.in_backprop(op.data[0])
-        return len(op.wires) <= _MOST_VARIABLE_WIRES or (
-            trainable and isinstance(op, qml.ControlledQubitUnitary)
-        )
-    return isinstance(op, qml.QubitUnitary) or (len(op.wires) <= 2 and not op.data)
+def is_too_wide_to_broadcast(op: Any) -> bool:
+    """Whether `op` has a batch of states or matrices that only constants can stand for, one at a time."""
+    if isinstance(op, qml.operation.StatePrepBase):
+        return len(op.wires) > states.MAX_SYMBOLIC_WIRES and op.batch_size is not None
+    return type(op) not in SIMPLE and len(op.wires) > _MOST_VARIABLE_WIRES and op.batch_size is not None

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
+import autoray
 import numpy as np
 import pennylane as qml
 
@@ -31,8 +32,8 @@ class _Symbol(Expression):
 
     def _refuse(self, *_: Any) -> Any:
         raise NoisegradError(
-            "The function compares a weight or an input, or needs its value, as an `if` on it, PauliError, "
-            "BasisEmbedding or math.sin does. Tracing has no values: use plain gates and NumPy functions."
+            "It compares a weight or an input, or needs its value, as `if` and `math.sin` do. "
+            "Tracing has no values: use plain gates and NumPy functions."
         )
 
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __float__ = __int__ = _refuse
@@ -63,6 +64,8 @@ def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+autoray.register_backend(_Symbol, "numpy")
+autoray.register_backend(_Remainder, "numpy")
 for _name, _method in vars(Expression).items():
     if inspect.isfunction(_method) and _name not in (*vars(_Symbol), "__init__"):
         setattr(_Symbol, _name, _guarded(_method))
@@ -157,8 +160,8 @@ def _trace(function: Any, shapes: Sequence[dict[str, tuple]]) -> Any:
         tapes, _ = qml.workflow.construct_batch(function, level="user")(**arguments)
         if hasattr(function.device, "original_device"):  # A transform on the device may add noise.
             tapes, _ = function.device.preprocess_transforms()(tapes)
-    except NoisegradError:
-        raise
+    except NoisegradError as error:
+        raise NoisegradError(f"Cannot trace {_culprit(error)}. {error}") from error
     except Exception as error:
         raise NoisegradError(
             f"Cannot trace {_culprit(error)} on symbols ({type(error).__name__}: {error}). Use gates whose angles "
@@ -214,7 +217,7 @@ def _output(source: Any, wires: Any) -> Observable | Probabilities:
         raise NoisegradError(
             f"A model cannot return {source}. It takes observables, qml.expval and qml.probs."
         )
-    parts = []
+    parts: list[Any] = []
     for coefficient, product in terms(obs, bridges.choose(obs.data)):
         value = complex(qml.math.to_numpy(coefficient))
         if abs(value.imag) > 1e-12 * max(1, abs(value)):

@@ -1,0 +1,75 @@
+"""noisegrad.jax.function against the native model, under each of JAX's transformations."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import noisegrad as ng
+from noisegrad.jax import function
+
+jax.config.update("jax_enable_x64", True)
+
+CIRCUIT = ng.encoding.angle(3) + ng.ansatz.hardware_efficient(3, 2)
+MODEL = ng.Model(CIRCUIT, [ng.Z(0), ng.X(1) @ ng.Z(2)], ng.NoiseModel().add("amplitude_damping", 0.1))
+RNG = np.random.default_rng(0)
+WEIGHTS, INPUTS = RNG.uniform(-3, 3, (2, *MODEL.weight_shape)), RNG.uniform(0, 3, (4, 3))
+f = function(MODEL)
+
+
+def assert_close(ours, theirs):
+    assert np.shape(ours) == np.shape(theirs)
+    np.testing.assert_allclose(ours, theirs, atol=1e-12)
+
+
+@pytest.mark.parametrize("compile_", [lambda g: g, jax.jit])
+def test_gradients_for_weights_inputs_and_strengths(compile_):
+    gradient = compile_(jax.grad(lambda *arguments: (f(*arguments) ** 2).sum(), (0, 1, 2)))
+    for weights, strengths in zip(WEIGHTS, (MODEL.strengths, 3 * MODEL.strengths)):
+        outputs, pull = MODEL.vjp(weights, INPUTS, strengths)
+        for pair in zip(
+            gradient(weights, INPUTS, strengths), (*pull(2 * outputs), pull.strengths(2 * outputs))
+        ):
+            assert_close(*pair)
+
+
+def test_vmap_over_anything_and_nested():
+    expected = MODEL.lockstep(WEIGHTS, INPUTS)
+    assert_close(jax.vmap(f, (None, 1))(WEIGHTS[0], INPUTS.T), expected[0])
+    assert_close(jax.jit(jax.vmap(jax.vmap(f, (None, 0)), (0, None)))(WEIGHTS, INPUTS), expected)
+    assert_close(f(WEIGHTS[0], INPUTS.reshape(2, 2, 3)), expected[0].reshape(2, 2, 2))
+
+
+def test_jacobians_and_gradients_through_vmap():
+    jacobian = MODEL.jacobian(WEIGHTS[0], INPUTS)[0]
+    each = jax.vmap(jax.grad(lambda w, x: f(w, x)[1]), (None, 0))
+    total = jax.grad(lambda w: jax.vmap(f, (None, 0))(w, INPUTS).sum())
+    assert_close(jax.jit(jax.jacobian(f))(WEIGHTS[0], INPUTS), jacobian)
+    assert_close(jax.jit(each)(WEIGHTS[0], INPUTS), jacobian[:, 1])
+    assert_close(jax.jit(total)(WEIGHTS[0]), jacobian.sum((0, 1)))
+
+
+def test_scan_reverses_through_many_calls():
+    def total(weights):
+        return jax.lax.scan(lambda carry, x: (carry + f(weights, x).sum(), None), 0.0, INPUTS)[0]
+
+    assert_close(jax.jit(jax.grad(total))(WEIGHTS[0]), MODEL.jacobian(WEIGHTS[0], INPUTS)[0].sum((0, 1)))
+
+
+def test_float32_with_one_bare_observable_and_no_inputs():
+    model = ng.Model(ng.ansatz.hardware_efficient(3, 2), ng.Z(1))
+    weights = WEIGHTS[0].reshape(model.weight_shape)
+    with jax.enable_x64(False):
+        results = jax.jit(jax.value_and_grad(function(model)))(jnp.asarray(weights))
+    for ours, theirs in zip(results, model.value_and_grad(weights)):
+        assert ours.dtype == jnp.float32
+        np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
+def test_bad_input_and_second_derivatives_are_refused():
+    with pytest.raises(ng.NoisegradError, match=r"shape \(\.\.\., 3\)"):
+        jax.jit(f)(WEIGHTS[0], INPUTS.T)
+    with pytest.raises(ng.NoisegradError, match="gamma is 2"):
+        f(WEIGHTS[0], INPUTS, 20 * MODEL.strengths)
+    with pytest.raises(ng.NoisegradError, match="first derivatives only"):
+        jax.jit(jax.hessian(lambda w: f(w, INPUTS).sum()))(WEIGHTS[0])

@@ -1,0 +1,82 @@
+"""QuantumLayer against the native model and PyTorch's own gradient check."""
+
+import copy
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import noisegrad as ng
+from noisegrad.torch import QuantumLayer
+
+CIRCUIT = ng.encoding.angle(3) + ng.ansatz.hardware_efficient(3, 2)
+MODEL = ng.Model(CIRCUIT, [ng.Z(0), ng.X(1) @ ng.Z(2)], ng.NoiseModel().add("amplitude_damping", 0.1))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("batch", [(), (1,), (4,), (2, 1, 3), (0,)])
+def test_any_batch_axes_and_both_precisions(batch, dtype):
+    layer, inputs = QuantumLayer(MODEL).to(dtype), torch.rand(*batch, 3, dtype=dtype, requires_grad=True)
+    outputs = layer(inputs)
+    outputs.sum().backward()
+    assert outputs.shape == (*batch, 2) and inputs.grad.shape == inputs.shape
+    assert outputs.dtype == inputs.grad.dtype == layer.weights.grad.dtype == dtype
+    expected = [MODEL(layer.weights.detach(), row) for row in inputs.detach().reshape(-1, 3)]
+    np.testing.assert_allclose(outputs.detach().reshape(-1, 2), np.reshape(expected, (-1, 2)), atol=1e-6)
+
+
+def test_gradients_for_weights_inputs_and_strengths():
+    layer = QuantumLayer(MODEL, dtype=torch.float64)
+    arguments = layer.weights, torch.rand(2, 2, 3, dtype=torch.float64), torch.tensor(MODEL.strengths)
+
+    def function(weights, *rest):
+        return torch.func.functional_call(layer, {"weights": weights}, rest)
+
+    assert torch.autograd.gradcheck(function, [a.detach().requires_grad_() for a in arguments])
+
+
+def test_one_bare_observable_and_no_inputs():
+    model = ng.Model(ng.ansatz.hardware_efficient(2, 1), ng.Z(1))
+    weights = np.arange(4.0).reshape(model.weight_shape)
+    layer = QuantumLayer(model, weights, dtype=torch.float64)
+    (value := layer()).backward()
+    np.testing.assert_allclose(layer.weights.grad, model.value_and_grad(weights)[1])
+    assert value.shape == () and value.item() == model(weights)
+
+
+def test_noise_swaps_and_the_state_travels():
+    layer, inputs = QuantumLayer(MODEL), torch.rand(4, 3)
+    twin, clean = copy.deepcopy(layer), QuantumLayer(MODEL.with_noise(None))
+    assert list(layer.state_dict()) == ["weights"] and "amplitude_damping" in repr(layer)
+    clean.load_state_dict(layer.state_dict())
+    assert torch.equal(twin(inputs), layer(inputs)) and not torch.allclose(layer(inputs), clean(inputs))
+    layer.noise = None
+    assert torch.equal(layer(inputs), clean(inputs)) and twin.noise is not None
+
+
+def test_second_derivatives_are_refused():
+    with pytest.raises(ng.NoisegradError, match="first derivatives only"):
+        torch.autograd.functional.hessian(lambda x: QuantumLayer(MODEL)(x).sum(), torch.rand(3))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: QuantumLayer(CIRCUIT), "Expected a Model"),
+        (lambda: QuantumLayer(MODEL, [1.0]), "weights have shape"),
+        (lambda: QuantumLayer(MODEL)(torch.rand(3, 2)), r"shape \(\.\.\., 3\)"),
+        (lambda: QuantumLayer(MODEL)(torch.tensor(1.0)), r"shape \(\.\.\., 3\)"),
+        (lambda: QuantumLayer(MODEL)(), r"shape \(\.\.\., 3\)"),
+        (lambda: QuantumLayer(MODEL)(torch.rand(3, dtype=torch.complex64)), "real numbers"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises(ng.NoisegradError, match=message):
+        call()
+
+
+def test_the_digits_example_learns():
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "digits.py"))
+    assert example["main"](epochs=5)["training noise"] > 0.7
