@@ -44,7 +44,7 @@ def equal_cost(sweep: Sweep) -> tuple[list[Point], list[Table]]:
     columns = ["Cell", "Shots spent", *(f"At {power(exponent)}" for exponent in exponents)]
     table = Table("Results at equal total shots", caption, columns, rows, len(columns) - 1, len(rows) > 24)
 
-    given = [axis for axis in sweep.cells if axis in (*sweep.quiet, *_GIVEN)]
+    given = [axis for axis in sweep.levels if axis in (*sweep.quiet, *_GIVEN)]
     free = [axis for axis in sweep.axes if axis not in given]
     rivals = [cell for cell in sweep.groups(given)[-1] if cell in scores]
     if len(rivals) < 2 or sweep.chooser != sweep.score:

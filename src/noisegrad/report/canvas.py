@@ -95,7 +95,7 @@ def norm(low: float, high: float, log: bool) -> Normalize:
 def colour_bar(panel: Axes, painted: ScalarMappable, name: str) -> None:
     """Fill a narrow panel with the key to a colour map."""
     bar = Colorbar(panel, painted)
-    bar.outline.set_visible(False)  # type: ignore[operator]
+    bar.outline.set_visible(False)
     low, high = panel.get_ylim()
     scale(panel, "y", low, high, isinstance(painted.norm, LogNorm))
     panel.set_ylim(low, high)

@@ -15,7 +15,7 @@ def unfaithful(sweep: Sweep) -> Point | None:
     cells = cost.index[cost.between(-1e-9, _LOW_COST) & (fidelity < _UNSOLVED)]
     if cells.empty:
         return None
-    worst, who = (cost + fidelity)[cells].idxmin(), ""
+    worst, who = cells[(cost + fidelity)[cells].argmin()], ""
     if "observable" in sweep.axes:
         tally = sweep.cells.loc[cells, "observable"].value_counts()
         who = f" ({listing(f'{amount} with {label(name)}' for name, amount in tally.items())})" * (
@@ -38,7 +38,7 @@ def head_start(sweep: Sweep) -> Point | None:
     before = sweep.centre("initial_fidelity")
     if before[sweep.noisy].dropna().empty:
         return None
-    cell = before[sweep.noisy].idxmax()
+    cell = sweep.noisy[before[sweep.noisy].argmax()]
     twin = sweep.find(sweep.point(cell) | sweep.quiet)
     if twin is None or before[cell] < before[twin] + _HEAD_START:
         return None

@@ -86,7 +86,7 @@ def extras(sweep: Sweep) -> list[Chart]:
 def trends(sweep: Sweep) -> list[Chart]:
     """Final metrics against each numeric axis, or against a named one when there is no other."""
     numeric, named = _by_preference(sweep)
-    charts = []
+    charts: list[Chart] = []
     for x in numeric[:3] or named[:1] or [""]:
         others = [axis for axis in [*named, *numeric] if axis != x]
         places: dict[str, Any] = {}

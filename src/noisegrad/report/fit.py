@@ -125,7 +125,9 @@ def _curves(summary: Summary) -> Picture:
     curves, metric, parts = summary["curves"], summary["metric"], _parts(summary)
     marks = {"chance": summary["chance"], "classical baseline": summary["baseline"].get(metric)}
     marks = {name: value for name, value in marks.items() if value is not None}
-    looks = {name: {"color": colour} for name, colour in zip(parts[::-1], canvas.OKABE_ITO)}
+    looks: dict[str, dict[str, Any]] = {
+        name: {"color": colour} for name, colour in zip(parts[::-1], canvas.OKABE_ITO)
+    }
     legend = [canvas.key(label(name), **looks[name]) for name in parts]
     legend += [canvas.key(name, **canvas.reference_look(name)) for name in marks]
     grid = canvas.Grid([0], 2, legend, shared=False)
@@ -165,7 +167,7 @@ def _confusion(summary: Summary) -> Picture:
     )
     grid.explain(grid.axes.pcolormesh(shares, vmin=0, vmax=1, edgecolors="white"), "Share of the true class")
     for (i, j), amount in np.ndenumerate(counts.to_numpy()):
-        grid.write(i, j, label(amount), shares[i, j] > 0.55)
+        grid.write(i, j, label(amount), bool(shares[i, j] > 0.55))
     caption = f"Counts of {_judged(summary)}; the diagonal is right."
     if len(classes) < len(summary["classes"]):
         caption += f" It shows the {len(classes)} commonest of {len(summary['classes']):,} classes."

@@ -40,14 +40,18 @@ def draw(sweep: Sweep, chart: Chart) -> Picture | None:
         metric == sweep.score and sweep.sign < 0
     )
     norm = canvas.norm(*value_range(metric, values, chart.log))
-    look = {"cmap": "viridis_r" if falling else "viridis", "edgecolors": "white", "linewidth": 0.4}
+    look: dict[str, Any] = {
+        "cmap": "viridis_r" if falling else "viridis",
+        "edgecolors": "white",
+        "linewidth": 0.4,
+    }
     grid.explain(grid.axes.pcolormesh(values, norm=norm, **look), capital(short(metric, 24)))
     bright = abs(falling - norm(values.ravel()).filled(0).reshape(values.shape)) > 0.55
     ticks = published_ticks(sweep) if metric == sweep.score else None
     learns = sweep.learns() if metric == sweep.score and sweep.spec.threshold is not None else None
     framed = bool(sweep.spec.published and sweep.spec.published.replicated)
     for cell, ((i, j), value) in zip(cells, np.ndenumerate(values)):
-        if np.isnan(value):
+        if cell is None or np.isnan(value):
             continue
         tick = "✓" if ticks is not None and ticks.get(cell) else ""
         bold = learns is not None and learns[cell]
@@ -94,7 +98,8 @@ def _compact(value: float, log: bool) -> str:
         mantissa, exponent = f"{value:.0e}".split("e")
         text = f"{mantissa}e{int(exponent)}"
     else:
-        text = f"{round(value, 2) + 0.0:.{decimals}f}"
+        decimals = 0 if abs(value) >= (1 if log else 100) else 1 if abs(value) >= 10 else 2
+        text = f"{value:z.{decimals}f}"
     return text.replace("-", "−")
 
 

@@ -1,6 +1,7 @@
 """Line figures: metrics during training, and final metrics against an axis."""
 
 import textwrap
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,8 +16,13 @@ from .spec import Chart
 from .sweep import Sweep
 from .words import capital, label, short, together
 
-_DOTTED = {"linestyle": (0, (1, 1.6)), "linewidth": 1.1}
-_HOLLOW = {"linestyle": "none", "markerfacecolor": "none", "markeredgewidth": 0.6, "markersize": 4}
+_DOTTED: dict[str, Any] = {"linestyle": (0, (1, 1.6)), "linewidth": 1.1}
+_HOLLOW: dict[str, Any] = {
+    "linestyle": "none",
+    "markerfacecolor": "none",
+    "markeredgewidth": 0.6,
+    "markersize": 4,
+}
 
 
 def draw(sweep: Sweep, chart: Chart) -> Picture | None:
@@ -51,9 +57,7 @@ def draw(sweep: Sweep, chart: Chart) -> Picture | None:
 def _y_scale(layout: Layout, metrics: tuple[str, ...]) -> tuple[float, float, bool]:
     panels = [panel for panel in layout.panels if panel.metrics == metrics]
     parts = [part for p in panels for part in (*(line.spread for line in p.lines), *p.references.values())]
-    return value_range(
-        metrics[0], np.concatenate([part.to_numpy().ravel() for part in parts]), layout.chart.log
-    )
+    return value_range(metrics[0], np.concatenate([np.ravel(part) for part in parts]), layout.chart.log)
 
 
 def _x_scale(layout: Layout, log_y: bool) -> tuple[float, float, bool, list[float]]:
@@ -105,7 +109,7 @@ def _fill(axes: Axes, panel: Panel, named_x: bool) -> None:
 def _dots(axes: Axes, line: Line, shift: float) -> None:
     spread, at = line.spread, line.spread.index.to_numpy(dtype=float) + shift
     axes.vlines(at, spread["low"], spread["high"], color=line.look["color"], linewidth=1.2)
-    look = line.look | {"marker": line.look.get("marker") or "o"}
+    look: dict[str, Any] = line.look | {"marker": line.look.get("marker") or "o"}
     axes.plot(at, spread["centre"].to_numpy(), linestyle="none", markersize=4.5, **look)
     if "initial" in spread:
         axes.plot(at, spread["initial"].to_numpy(), **look, **_HOLLOW)

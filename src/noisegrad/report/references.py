@@ -25,4 +25,4 @@ def reference_lines(sweep: Sweep, metric: str, lines: list[pd.Series]) -> dict[s
         index=np.concatenate([line.index for line in lines]),
     )
     at_x = table.groupby(level=0)
-    return {name: at_x[name].first().dropna() for name in table if at_x[name].nunique().max() == 1}
+    return {name: at_x[name].first().dropna() for name in table.columns if at_x[name].nunique().max() == 1}

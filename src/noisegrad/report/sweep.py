@@ -64,7 +64,7 @@ class Sweep:
 
         columns = self.runs.drop(columns=["cell", "seed", *results.axes]).select_dtypes(["number", "bool"])
         self._values = columns.astype(float).dropna(axis=1, how="all")
-        self.metrics = [name for name in self._values if not name.startswith("initial_")]
+        self.metrics = [name for name in self._values.columns if not name.startswith("initial_")]
         self.landscapes = {a.cell: a for a in results.analyses("landscape") if a.cell in self.cells.index}
         if self.landscapes:
             facts = pd.DataFrame([a.facts for a in self.landscapes.values()], list(self.landscapes))
@@ -245,7 +245,7 @@ class Sweep:
 
     def learns(self) -> pd.Series:
         """Whether each cell's score reaches the study's threshold."""
-        return self.sign * (self.centre(self.score) - self.spec.threshold) >= -1e-12
+        return self.sign * (self.centre(self.score) - (self.spec.threshold or 0)) >= -1e-12
 
     def setting(self, name: str) -> list[Any]:
         """The values of a setting, whichever table holds it, in a sample of the cells."""

@@ -17,7 +17,7 @@ def cells(sweep: Sweep) -> list[Table]:
     if not sweep.score:
         return []
     chosen = thin(list(sweep.cells.index), _MOST_CELLS)
-    axes = [axis for axis in sweep.cells if axis in sweep.axes or axis in sweep.quiet]
+    axes = [axis for axis in sweep.levels if axis in sweep.axes or axis in sweep.quiet]
     numbers = {"seeds": sweep.runs["cell"].value_counts()[chosen].map(label)}
     if (infidelity := sweep.results.cells["gate_infidelity"][chosen]).notna().any():
         numbers["gate infidelity"] = infidelity.map(number)
@@ -64,19 +64,18 @@ def failures(sweep: Sweep) -> list[Table]:
 def _costs(sweep: Sweep) -> list[Block]:
     """The formula of each cost."""
     axes = [axis for axis in sweep.axes if axis in ("observable", "loss", "hamiltonian", "variant")]
-    formulas = {
-        sweep.describe(cells[0]).observable: sweep.name(cells[0], axes) for cells in sweep.groups(axes)[:20]
-    }
+    formulas: dict[str, list[str]] = {}
+    for cells in sweep.groups(axes)[:20]:
+        formulas.setdefault(sweep.describe(cells[0]).observable, []).append(sweep.name(cells[0], axes))
     if len(formulas) > 1:
-        return [
-            Table("What training minimises", "", ["Cells", "Cost"], [row[::-1] for row in formulas.items()])
-        ]
+        rows = [[listing(names), formula] for formula, names in formulas.items()]
+        return [Table("What training minimises", "", ["Cells", "Cost"], rows)]
     return [Point("Cost:", formula) for formula in formulas if formula]
 
 
 def _noise(sweep: Sweep) -> Iterator[Table]:
     """Where the noise sits and how strong it is, with the strengths of a channel in one row."""
-    axes = [axis for axis in sweep.cells if axis in sweep.quiet or axis.startswith("test_")]
+    axes = [axis for axis in sweep.levels if axis in sweep.quiet or axis.startswith("test_")]
     noisy = sweep.cells.loc[sweep.noisy]
     distinct = noisy.drop_duplicates(axes) if axes else noisy[:1]
     if {"channel", "strength"} == set(axes) and distinct["strength"].nunique() <= 12:
