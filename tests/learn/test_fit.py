@@ -56,6 +56,11 @@ def test_regression_predicts_in_the_targets_units():
     assert np.median(abs(predictor.predict(frame) - frame.species)) < 10
 
 
+def test_divergence_is_named():
+    with pytest.raises(ng.NoisegradError, match="Lower the learning rate"):
+        ng.fit("diabetes", optimizer="gd", learning_rate=1e6)
+
+
 def test_folds_score_every_row_once_and_keep_a_model_of_all():
     summary = ng.fit(FRAME, "species", folds=4, steps=30, test_noise="bit_flip:0.5").summary
     assert sorted(summary["held_out"]["truth"]) == sorted(IRIS.labels)

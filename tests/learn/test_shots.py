@@ -133,5 +133,7 @@ def test_what_cannot_be_sampled_or_shifted_is_refused():
     circuit.bit_flip(circuit.weights(1)[0], 0)
     with pytest.raises(ng.NoisegradError, match="bit_flip"):
         Sampled(ng.Model(circuit, ng.Z(0)), 10).gradient([0.1])
+    with pytest.raises(ng.TooLargeError, match="bases"):
+        Sampled(ng.Model(ng.Circuit(7), ng.PauliExpectations(range(7))), 10)
     with pytest.raises(ng.NoisegradError, match="Log"):
         Sampled(ng.Model(circuit, ng.Log(ng.Zeros(0))), 10)

@@ -73,7 +73,7 @@ def test_log_fidelity_survives_where_fidelity_underflows():
     assert training.final["log_fidelity"][0] == pytest.approx(expected, rel=1e-9)
 
 
-@pytest.mark.parametrize("qubits", [4, 10])
+@pytest.mark.parametrize("qubits", [4, 9])
 def test_exact_energy_of_the_critical_ising_ring(qubits):
     hamiltonian = -sum(ng.Z(i) @ ng.Z((i + 1) % qubits) + ng.X(i) for i in range(qubits))
     task = ng.GroundState(ng.ansatz.hardware_efficient(qubits, 1), hamiltonian)

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from noisegrad.circuit.observables import Factor, Term
 from noisegrad.errors import NoisegradError, TooLargeError
 
 MAX_PRODUCTS = 100_000
-MAX_BASES = 2_187
+MAX_BASES = 1_000
 
 Axis = tuple[float, ...]
 
@@ -94,22 +94,25 @@ def group_outputs(outputs: Sequence[Any], tilted: bool = True) -> tuple[np.ndarr
     """
     constants: list[float] = []
     groups: list[Group] = []
-    products = itertools.islice(_products(outputs, constants, tilted), MAX_PRODUCTS + 1)
-    for count, product in enumerate(products):
+    for count, product in enumerate(_products(outputs, constants, tilted)):
         if not product.readings:
             constants[product.column] += product.coefficient
             continue
         group = next((group for group in groups if group.admits(product)), None)
         if group is None:
             groups.append(group := Group())
-        if count == MAX_PRODUCTS or len(groups) > MAX_BASES:
-            raise TooLargeError(
-                f"Sampling these outputs takes more than {MAX_PRODUCTS:,} terms or {MAX_BASES:,} bases. "
-                "Measure fewer wires, or give a target state as a Circuit instead of amplitudes."
-            )
+        _check_size(count + 1, len(groups))
         group.axes.update((r.wire, r.axis) for r in product.readings)
         group.products.append(product)
     return np.array(constants), groups
+
+
+def _check_size(products: SupportsInt, bases: SupportsInt) -> None:
+    if int(products) > MAX_PRODUCTS or int(bases) > MAX_BASES:
+        raise TooLargeError(
+            f"Sampling these outputs takes more than {MAX_PRODUCTS:,} terms or {MAX_BASES:,} bases. "
+            "Measure fewer wires, or give a target state as a Circuit instead of amplitudes."
+        )
 
 
 def _products(outputs: Sequence[Any], constants: list[float], tilted: bool) -> Iterator[Product]:
@@ -125,6 +128,9 @@ def _columns(output: Any) -> Iterator[Observable]:
     if isinstance(output, Observable):
         yield output
     elif isinstance(output, (Probabilities, PauliExpectations)):
+        _check_size(
+            2 ** len(output.wires), 1 if isinstance(output, Probabilities) else 3 ** len(output.wires)
+        )
         make, letters = (Projector, "01") if isinstance(output, Probabilities) else (Pauli, "IXYZ")
         for word in itertools.product(letters, repeat=len(output.wires)):
             yield make("".join(word), output.wires)
@@ -141,6 +147,10 @@ def _expand(factor: Factor, tilted: bool) -> list[tuple[float, tuple[Reading, ..
         # Opposite directions are one measurement, so the axis takes the sign that is positive.
         swing = math.copysign(math.hypot(*vector), vector.sum() or vector[vector != 0][0])
         return [(1.0, (Reading(factor.wires[0], tuple((vector / swing).round(14) + 0.0), level, swing),))]
+    # Strings with no identity in them each need a basis of their own.
+    _check_size(
+        np.count_nonzero(factor.table), np.count_nonzero(factor.table[(slice(1, 4),) * len(factor.wires)])
+    )
     axes = [tuple(row) for row in np.eye(4)[:, 1:]]
     return [
         (factor.table[word], tuple(Reading(w, axes[p], 0.0, 1.0) for w, p in zip(factor.wires, word) if p))

@@ -42,7 +42,7 @@ class Loop:
         step, settings = self.step, self.settings
         self.device.begin("training", step, settings.noise_factor(step))
         optimizers.UPDATES[settings.optimizer](self.state, self._gradient, step, settings)
-        if not np.isfinite(self.parameters).all():
+        if not (abs(self.parameters) < 1e50).all():
             raise NoisegradError(f"Training diverged at step {step + 1}. Lower the learning rate.")
         if self._restarts is not None:
             self._restarts(self.state, step + 1)

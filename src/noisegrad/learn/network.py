@@ -183,7 +183,7 @@ class Network(Objective):
         some = inputs[:, :: 1 + inputs.shape[1] // 16]
         covariance = meter.covariance(arrays["angles"][:, None], some)[:, 0].mean(axis=1)
         gaps, variances = heads.class_gaps(exact, members, covariance, matrix)
-        present = members.any(axis=1)
+        present = members.sum(axis=1) > 0
         pairs = present[:, :, None] & present[:, None] & ~np.eye(present.shape[1], dtype=bool)
         needed = np.where(pairs, shots_to_resolve((gaps / 2) ** 2, variances, 2), 1).max(axis=(1, 2))
         return {"shots_needed": np.minimum(needed, _MOST_SHOTS_NEEDED)}

@@ -13,7 +13,10 @@ _PADDING = (0.3, 0.0)
 
 
 class Scaler(NamedTuple):
-    """`(features - centre) @ matrix + offset`, then what `scaling` adds, then `columns` of that."""
+    """`(features - centre) @ matrix + offset`, then what `scaling` adds, then `columns` of that.
+
+    A diagonal matrix is held as its diagonal, since a table may have thousands of features.
+    """
 
     scaling: str
     centre: np.ndarray
@@ -22,7 +25,7 @@ class Scaler(NamedTuple):
     columns: np.ndarray
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        values = (features - self.centre) @ self.matrix + self.offset
+        values = _times(features - self.centre, self.matrix) + self.offset
         if self.scaling == "angle":
             # Angles wrap around, so an outlier would otherwise look like a value from the middle.
             # The floor is not quite zero, so that a row can always be normalised as amplitudes.
@@ -46,15 +49,15 @@ def fit_scaler(features: np.ndarray, scaling: str, width: int) -> Scaler:
                 f"{width} inputs. Use the scaling 'angle', or more inputs."
             )
         columns = np.arange(width) % (count + len(_PADDING))
-        return Scaler(scaling, features.min(axis=0), np.eye(count) / 2, np.zeros(count), columns)
-    centre, matrix = np.zeros(count), np.eye(count)
+        return Scaler(scaling, features.min(axis=0), np.full(count, 0.5), np.zeros(count), columns)
+    centre, matrix = np.zeros(count), np.ones(count)
     if scaling != "none" or count > width:
         centre = features.mean(axis=0)
-        matrix = np.diag(_reciprocal(np.where(np.ptp(features, axis=0) > 0, features.std(axis=0), 0)))
+        matrix = _reciprocal(np.where(np.ptp(features, axis=0) > 0, features.std(axis=0), 0))
     if count > width:
-        matrix = matrix @ principal_axes((features - centre) @ matrix, width)
-    values = (features - centre) @ matrix
-    offset = np.zeros(matrix.shape[1])
+        matrix = matrix[:, None] * principal_axes((features - centre) * matrix, width)
+    values = _times(features - centre, matrix)
+    offset = np.zeros(values.shape[1])
     if scaling == "angle":
         stretch = np.pi * _reciprocal(np.ptp(values, axis=0))
         matrix, offset = matrix * stretch, -values.min(axis=0) * stretch
@@ -67,6 +70,10 @@ def principal_axes(centred: np.ndarray, count: int) -> np.ndarray:
     axes = axes[sizes > 1e-9 * sizes[0]][:count]
     axes *= np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1)])[:, None]
     return np.pad(axes.T, [(0, 0), (0, count - len(axes))])
+
+
+def _times(values: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    return values * matrix if matrix.ndim == 1 else values @ matrix
 
 
 def _reciprocal(values: np.ndarray) -> np.ndarray:

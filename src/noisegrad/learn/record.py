@@ -70,4 +70,4 @@ class Training:
 
     def __repr__(self) -> str:
         medians = ", ".join(f"{name} {np.median(values):.4g}" for name, values in self.final.items())
-        return f"<Training: {len(self.runs)} runs of {self.settings.steps} steps; median {medians}>"
+        return f"<Training: {len(self.runs)} run(s) of {self.settings.steps} steps; median {medians}>"

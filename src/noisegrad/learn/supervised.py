@@ -79,6 +79,8 @@ class Supervised(Task):
             )
         check_choice("scaling", scaling, SCALINGS)
         check_choice("measurement", measurement, MEASUREMENTS)
+        if layer_before and scaling == "pad-normalize":
+            raise NoisegradError("A layer before takes standardised features, not 'pad-normalize'. Drop one.")
         check_range("validation", validation, 1)
         check_range("test", test, 1)
         if prediction_shots is not None:
