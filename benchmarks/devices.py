@@ -37,13 +37,14 @@ def qnn():
     backend = FakeManilaV2()
     features, ansatz = zz_feature_map(4, reps=1, entanglement="linear"), real_amplitudes(4, reps=2)
     circuit = transpile(features.compose(ansatz), backend, seed_transpiler=0)
+    observable = SparsePauliOp("ZZZZ").apply_layout(circuit.layout)
     rng = np.random.default_rng(0)
     x, w = rng.uniform(0, np.pi, (32, 4)), rng.uniform(-np.pi, np.pi, ansatz.num_parameters)
 
     def both_passes(estimator, gradient=None):
         network = EstimatorQNN(
             circuit=circuit,
-            observables=SparsePauliOp("ZZZZ").apply_layout(circuit.layout),
+            observables=observable,
             input_params=features.parameters,
             weight_params=ansatz.parameters,
             estimator=estimator,
@@ -59,9 +60,14 @@ def qnn():
     fast, values = timed(ours, 21)
     options = {"method": "density_matrix", "noise_model": NoiseModel.from_backend(backend)}
     options["max_parallel_threads"] = 1  # Like ours: a state this small gains nothing from threads.
-    slow, expected = timed(both_passes(EstimatorV2(options={"backend_options": options})))
+    aer = EstimatorV2(options={"backend_options": options})
+    slow, expected = timed(both_passes(aer))
+    # Much of that is overhead for each job, so also time as many circuits in a single one.
+    shifted = rng.uniform(-np.pi, np.pi, (len(x) * (1 + 2 * len(w)), circuit.num_parameters))
+    floor, _ = timed(lambda: aer.run([(circuit, observable, shifted)]).result())
     print(f"EstimatorQNN on {backend.name}: 4 qubits, {len(w)} weights, batch {len(x)}, forward and backward")
     print(f"  Aer, parameter shift  {slow * 1e3:9.1f} ms")
+    print(f"  Aer, as one job       {floor * 1e3:9.1f} ms  ({floor / fast:.0f} times our time)")
     print(f"  noisegrad             {fast * 1e3:9.1f} ms  ({slow / fast:.0f} times faster)")
     print(f"  its first call        {first * 1e3:9.1f} ms")
     print(f"  largest difference    {abs(values - expected).max():9.1e}")

@@ -18,7 +18,6 @@ from qiskit_ibm_runtime import fake_provider
 import noisegrad as ng
 from noisegrad.circuit.calibration import Calibration
 from noisegrad.circuit.device import CalibrationWarning
-from noisegrad.interop.qiskit import from_aer
 
 from_backend = ng.NoiseModel.from_backend
 pytestmark = pytest.mark.filterwarnings("ignore::noisegrad.circuit.device.CalibrationWarning")
@@ -64,7 +63,7 @@ def test_the_state_matches_aer(name, entangler):
     expected = aer_state(circuit, aer_model(name), qubits)
     assert abs(our_state(circuit, None, qubits) - expected).max() > 1e-3
     assert abs(our_state(circuit, from_backend(backend(name)), qubits) - expected).max() < 1e-8
-    assert abs(our_state(circuit, from_aer(aer_model(name)), qubits) - expected).max() < 1e-8
+    assert abs(our_state(circuit, ng.from_aer(aer_model(name)), qubits) - expected).max() < 1e-8
 
 
 def test_idle_relaxation_matches_aer_on_a_scheduled_circuit():
@@ -110,7 +109,7 @@ def test_faulty_values_are_repaired_as_aer_does_and_reported():
         assert part in notes
 
 
-@pytest.mark.parametrize("make", [from_backend, lambda b: from_aer(aer_model("FakeManilaV2"))])
+@pytest.mark.parametrize("make", [from_backend, lambda b: ng.from_aer(aer_model("FakeManilaV2"))])
 @pytest.mark.parametrize(
     ("circuit", "message"),
     [(ng.Circuit(2).h(0), r"h on \[0\]"), (ng.Circuit(3).cnot(0, 2), r"cnot on \[0, 2\]")],
@@ -157,7 +156,7 @@ def test_a_hand_built_aer_model_matches_aer():
     circuit.h([0, 2])
     circuit.cx(2, 0)
     circuit.p(0.4, 0)
-    ours = from_aer(model)
+    ours = ng.from_aer(model)
     assert abs(our_state(circuit, ours, [0, 1, 2]) - aer_state(circuit, model, [0, 1, 2])).max() < 1e-8
     assert ng.Model(ng.from_qiskit(circuit), ng.Probabilities(1), ours)()[1] == pytest.approx(
         0.8 * 0.1 + 0.2 * 0.7

@@ -14,7 +14,6 @@ from qiskit_machine_learning.neural_networks import EstimatorQNN
 from qiskit_machine_learning.optimizers import L_BFGS_B
 
 import noisegrad as ng
-from noisegrad.interop.qiskit import from_aer
 from noisegrad.qiskit import Estimator, EstimatorGradient
 
 FEATURES, ANSATZ = zz_feature_map(2, reps=1), real_amplitudes(2, reps=1)
@@ -89,7 +88,7 @@ def test_a_network_matches_aer_with_parameter_shift():
     theirs = network(aer, circuit, **options)
     x, w = np.array([[0.3, 1.2], [2.0, -0.4]]), np.array([0.1, 0.7, -1.1, 2.0])
     expected = theirs.forward(x, w), *theirs.backward(x, w)
-    for noise in (ng.NoiseModel.from_backend(backend, readout=False), from_aer(model, readout=False)):
+    for noise in (ng.NoiseModel.from_backend(backend, readout=False), ng.from_aer(model, readout=False)):
         ours = network(Estimator(noise), circuit, **options)
         for got, wanted in zip((ours.forward(x, w), *ours.backward(x, w)), expected):
             assert abs(got - wanted).max() < 1e-8

@@ -102,12 +102,14 @@ class DeviceNoise(NoiseModel):
         self, calibration: Any, *, scale: float = 1.0, readout: bool = True, idle: bool = False
     ) -> None:
         super().__init__()
-        if not isinstance(scale, Real) or not 0 <= scale <= 1e6:
+        if not isinstance(scale, (float, int, Real)) or not 0 <= scale <= 1e6:
             raise NoisegradError(
                 f"The scale on a device's noise must be a number from 0 to 1e6, not {scale!r}."
             )
-        self.calibration = calibration
-        self.scale, self.readout, self.idle = float(scale), readout, idle
+        self.calibration: Any = calibration
+        self.scale: float = float(scale)
+        self.readout: bool = readout
+        self.idle: bool = idle
 
     def describe(self) -> str:
         parts = ["gate errors", "relaxation" + " (idle qubits too)" * self.idle] + ["readout"] * self.readout

@@ -45,7 +45,7 @@ class AerNoise(NoiseModel):
             )
 
     def describe(self) -> str:
-        own = f"Aer noise model on {', '.join(sorted(self.model.noise_instructions)) or 'nothing'}"
+        own = f"Aer errors on {', '.join(sorted(self.model.noise_instructions)) or 'nothing'}"
         return self.description or "; ".join([own, *map(str, self.rules)])
 
     def apply(self, circuit: Circuit) -> Circuit:

@@ -34,7 +34,7 @@ class _Hoist(QASMTransformer):
         self.formulas[name.name] = openqasm3.dumps(node)
         return name
 
-    def visit_BinaryExpression(self, node: ast.BinaryExpression) -> ast.Expression:
+    def visit_BinaryExpression(self, node: ast.BinaryExpression) -> ast.QASMNode:
         if node.op.name == "**":
             return self.visit_FunctionCall(node)
         whole = isinstance(node.lhs, ast.IntegerLiteral) and isinstance(node.rhs, ast.IntegerLiteral)

@@ -83,7 +83,8 @@ def _place(
 
 def _source(size: int, operations: tuple[Operation, ...]) -> tuple[QuantumCircuit, dict[Parameter, Scalar]]:
     """Each symbolic angle travels as a parameter of its own, and each channel as a labelled barrier."""
-    source, symbols = QuantumCircuit(size), {}
+    source = QuantumCircuit(size)
+    symbols: dict[Parameter, Scalar] = {}
     for position, op in enumerate(operations):
         if is_instruction(op) and op.kind.name != "delay":
             values: list[Any] = list(op.parameters)
