@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import textwrap
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -37,15 +39,19 @@ class Advice:
         best: The name of the observable to use.
         headline: That choice and its reason, in one line.
         candidates: Every observable considered, the best first.
-        noise_costs: The channels that take signal away, the costliest first.
         remarks: The reasons, and what to beware of.
     """
 
     best: str
     headline: str
     candidates: list[Candidate]
-    noise_costs: list[NoiseCost]
     remarks: list[str]
+    _find_costs: Callable[[], list[NoiseCost]]
+
+    @functools.cached_property
+    def noise_costs(self) -> list[NoiseCost]:
+        """The channels that take signal away, the costliest first. They are computed on first use."""
+        return self._find_costs()
 
     def __getitem__(self, name: str) -> Candidate:
         return {candidate.name: candidate for candidate in self.candidates}[name]
@@ -114,7 +120,9 @@ def advise(
             raise TooLargeError(f"No advice on {ranked[0].name}: {ranked[0].reason}.")
         headline, remarks = _explain_costs(ranked, budget)
     probe = sibling(base, base.circuit, probes or [Z(0)])
-    return Advice(ranked[0].name, headline, ranked, noise_costs(probe, rng, inputs), remarks)
+    return Advice(
+        ranked[0].name, headline, ranked, remarks, functools.partial(noise_costs, probe, rng, inputs)
+    )
 
 
 def _simplest_that_works(candidate: Candidate) -> tuple:
@@ -133,7 +141,10 @@ def _count(shots: float) -> str:
 
 def _explain_costs(ranked: list[Candidate], budget: Budget) -> tuple[str, list[str]]:
     best = ranked[0]
-    means = f"with {budget.shots:,} shots and {budget.steps:,} steps" if budget.shots else "on exact values"
+    means, price = "on exact values", "and it has too many bases to price in shots"
+    if not math.isnan(best.shots):
+        price = f"which takes {_count(best.shots)} shots per evaluation to tell from shot noise in one step"
+        means = f"with {budget.shots:,} shots and {budget.steps:,} steps" if budget.shots else means
     if best.trainable:
         headline = f"Use {best.name}: a low cost solves the task, and it has signal enough {means}."
     else:
@@ -142,8 +153,7 @@ def _explain_costs(ranked: list[Candidate], budget: Budget) -> tuple[str, list[s
         headline += f"{remedy} fewer layers or less noise."
     remarks = [
         f"{best.name} is {best.formula}. It is faithful: {best.reason}. At random weights its gradient is "
-        f"typically {_number(best.signal)}, which takes {_count(best.shots)} shots per evaluation to "
-        "tell from shot noise in a single step."
+        f"typically {_number(best.signal)}, {price}."
     ]
     if best.gap:
         remarks[0] += " Noise, the circuit's reach and local minima may still keep the fidelity low."
@@ -163,7 +173,7 @@ def _explain_costs(ranked: list[Candidate], budget: Budget) -> tuple[str, list[s
             faith = "unfaithful" if c.faithful is False else "not known to be faithful"
             alike.setdefault(f"{'trainable but ' * c.trainable}{faith}: {c.reason}", []).append(c.name)
         elif not c.trainable:
-            alike.setdefault(f"faithful, but too flat to train {means}", []).append(c.name)
+            alike.setdefault(f"faithful, but too flat to train reliably {means}", []).append(c.name)
     return headline, remarks + [
         f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} {words}." for words, names in alike.items()
     ]
@@ -174,7 +184,8 @@ def _explain_data(ranked: list[Candidate]) -> tuple[str, list[str]]:
     if math.isinf(best.shots):
         return "No measurement helps: nothing of the labels reaches the outcomes. Reduce the noise.", []
     needs = f"the labels show in {_count(best.shots)} shots, against {_count(other.shots)} for {other.name}"
-    headline = f"{'Use' if best.trainable else 'The signal is faint; try'} {best.name}: untrained, {needs}."
+    choice = f"Use {best.name}" if best.trainable else f"The signal is too faint; {best.name} comes closest"
+    headline = f"{choice}: untrained, {needs}."
     return headline, [
         f'measurement="{best.name}" reads {best.formula}. The figures are for random weights, and training '
         "usually lowers the shots. Plain z comes first where 100 shots suffice, since it has less to fit."

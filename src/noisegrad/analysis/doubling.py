@@ -164,7 +164,8 @@ class Averages:
                 raise NotExact("the observable has too many terms with long light cones")
         if not entries:
             return []
-        inside = sparse.csr_array((np.ones(len(entries)), tuple(zip(*entries))))
+        rows, blocks = np.array(entries).T
+        inside = sparse.csr_array((np.ones(len(entries)), (rows, blocks)))
         shared = sparse.triu(inside @ inside.T)
         if shared.nnz > MAX_PAIRS:
             raise NotExact(f"{shared.nnz:,} pairs of terms share a weight, and the limit is {MAX_PAIRS:,}")

@@ -108,7 +108,7 @@ def landscape(
     ends = real_array(span, "span")
     if ends.shape != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
         raise NoisegradError(f"span must be two finite numbers, the lower first; got {span!r}.")
-    steps = np.linspace(*ends, checks.count("points", points, 3, MAX_POINTS))
+    steps = np.linspace(ends[0], ends[1], checks.count("points", points, 3, MAX_POINTS))
     grid = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2, 1)
     size = subject.numbers_per_run(Settings()) if isinstance(subject, Task) else len(up)
     parts = [

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from noisegrad.analysis.common import check_scalar, sibling
-from noisegrad.circuit import Probabilities, Z, checks
+from noisegrad.circuit import Observable, Probabilities, Z, checks
 from noisegrad.engine import Model
 from noisegrad.engine.arguments import real_array
 from noisegrad.learn.grouping import Group, group_outputs
@@ -24,13 +24,22 @@ def measurement_variance(model: Model, weights: Any, *, seed: Any = 0) -> Any:
     `weights` is one set, or several along a first axis. The result is exact for a projector, a Pauli string
     and any sum on up to 8 wires. A wider sum is estimated from 4,096 shots in all, and 32 or more for a set.
     """
-    groups = group_outputs([check_scalar(model, "measurement_variance takes")])[1]
-    checks.count("The number of bases that the observable needs", len(groups), 0, MAX_BASES)
+    groups = _groups(check_scalar(model, "measurement_variance takes"))
     weights = real_array(weights, "weights")
     several = weights.ndim > len(model.weight_shape)
     sets, rng = weights if several else weights[None], np.random.default_rng(seed)
     total = sum((_of_group(model, group, sets, rng) for group in groups), np.zeros(len(sets)))
     return total if several else float(total[0])
+
+
+def _groups(observable: Observable) -> list[Group]:
+    what = "The number of bases that the observable needs"
+    # Each string that fills a factor needs a basis of its own, and counting those is quicker.
+    for wires, table in (factor for term in observable.terms for factor in term.factors):
+        checks.count(what, np.count_nonzero(table[(slice(1, None),) * len(wires)]), 0, MAX_BASES)
+    groups = group_outputs([observable])[1]
+    checks.count(what, len(groups), 0, MAX_BASES)
+    return groups
 
 
 def _of_group(model: Model, group: Group, sets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
