@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,6 +30,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         command, bound, _ = app.parse_args(arguments, print_error=True, exit_on_error=True)
         return command(*bound.args, **bound.kwargs) or 0
+    except BrokenPipeError:
+        # The reader, such as `head`, has enough. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (NoisegradError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1

@@ -14,6 +14,7 @@ from typing import Any
 import cloudpickle
 
 from noisegrad.errors import NoisegradError, TooLargeError
+from noisegrad.interop.extras import extra
 from noisegrad.study.jobs import Job, Outcome, perform, perform_sent
 from noisegrad.study.usercode import blamed
 
@@ -93,10 +94,8 @@ class Cluster(_Remote):
     """The workers of a Dask scheduler, which may come and go."""
 
     def __init__(self, address: str, say: Callable[[str], None]) -> None:
-        try:
+        with extra("dask"):
             from distributed import Client, KilledWorker
-        except ImportError:
-            raise NoisegradError("A scheduler needs Dask: pip install 'noisegrad[dask]'.") from None
         try:
             self._client = Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
