@@ -30,7 +30,10 @@ def judge(cost: Observable, qubits: int) -> Verdict:
         )
     rounding = 1e-12 * sum(abs(term.coefficient) for term in cost.terms if term.factors)
     gap, spread = _least_rise(cost, qubits)
-    if gap <= rounding and qubits <= _DENSE_WIRES:
+    if gap <= rounding:
+        verdict = _counterexample(cost, qubits, rounding)
+        if verdict.faithful is False or qubits > _DENSE_WIRES:
+            return verdict
         matrix = cost.matrix(range(qubits))
         levels = np.linalg.eigvalsh(matrix)
         rounding = 1e-12 * abs(levels).max()
@@ -39,11 +42,9 @@ def judge(cost: Observable, qubits: int) -> Verdict:
             return _LOWER_ELSEWHERE
         if gap <= rounding:
             return _TIED
-    if gap > rounding:
-        bound = f"{1 / gap:.3g} times ".removeprefix("1 times ")
-        reason = f"1 − fidelity is at most {bound}the cost's height above its minimum"
-        return Verdict(True, float(gap), float(gap / spread), reason)
-    return _counterexample(cost, qubits, rounding)
+    bound = f"{1 / gap:.3g} times ".removeprefix("1 times ")
+    reason = f"1 − fidelity is at most {bound}the cost's height above its minimum"
+    return Verdict(True, float(gap), float(gap / spread), reason)
 
 
 _LOWER_ELSEWHERE = Verdict(False, 0.0, 0.0, "another state scores better than the target")
