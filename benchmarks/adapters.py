@@ -6,18 +6,22 @@ python benchmarks/adapters.py
 import functools
 import sys
 
+import autograd
+import jax
+import pennylane as qml
+import torch
 from peers import harness
+from peers.pennylane_mixed import OPERATIONS
 from speed import PEERS, checked, model_of
 from workloads import WORKLOADS
+
+import noisegrad.interop.pennylane  # noqa: F401 (now, so that the first call is not charged for it)
+from noisegrad.jax import function
+from noisegrad.torch import QuantumLayer
 
 
 def qnode(problem):
     """The workload as a plain QNode under autograd, which builds its circuit anew on every call."""
-    import autograd
-    import pennylane as qml
-    from peers.pennylane_mixed import OPERATIONS
-
-    import noisegrad.interop.pennylane  # noqa: F401  Now, so that the first call is not charged for it.
 
     def product(letters, wires):
         if not letters:
@@ -44,9 +48,6 @@ def qnode(problem):
 
 
 def layer(problem):
-    import torch
-
-    from noisegrad.torch import QuantumLayer
 
     quantum = QuantumLayer(model_of(problem.name, *problem.shape[:2]), problem.weights, dtype=torch.float64)
     inputs, targets = torch.tensor(problem.inputs), torch.tensor(problem.targets)
@@ -61,9 +62,6 @@ def layer(problem):
 
 
 def jitted(problem):
-    import jax
-
-    from noisegrad.jax import function
 
     jax.config.update("jax_enable_x64", True)
     quantum = function(model_of(problem.name, *problem.shape[:2]))

@@ -49,6 +49,13 @@ def test_jacobians_and_gradients_through_vmap():
     assert_close(jax.jit(total)(WEIGHTS[0]), jacobian.sum((0, 1)))
 
 
+def test_vmap_over_strengths_and_checkpointing():
+    strengths = np.outer([1, 2], MODEL.strengths)
+    gradient = jax.grad(jax.checkpoint(lambda s: jax.vmap(f, (None, None, 0))(WEIGHTS[0], INPUTS, s).sum()))
+    outputs, pull = MODEL.lockstep_vjp(WEIGHTS[[0, 0]], INPUTS, strengths)
+    assert_close(jax.jit(gradient)(strengths), pull.strengths(np.ones_like(outputs)))
+
+
 def test_scan_reverses_through_many_calls():
     def total(weights):
         return jax.lax.scan(lambda carry, x: (carry + f(weights, x).sum(), None), 0.0, INPUTS)[0]

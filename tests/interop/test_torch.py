@@ -68,6 +68,7 @@ def test_second_derivatives_are_refused():
         (lambda: QuantumLayer(MODEL, [1.0]), "weights have shape"),
         (lambda: QuantumLayer(MODEL)(torch.rand(3, 2)), r"shape \(\.\.\., 3\)"),
         (lambda: QuantumLayer(MODEL)(torch.tensor(1.0)), r"shape \(\.\.\., 3\)"),
+        (lambda: torch.func.vmap(QuantumLayer(MODEL))(torch.rand(2, 3)), "torch.func"),
         (lambda: QuantumLayer(MODEL)(), r"shape \(\.\.\., 3\)"),
         (lambda: QuantumLayer(MODEL)(torch.rand(3, dtype=torch.complex64)), "real numbers"),
     ],

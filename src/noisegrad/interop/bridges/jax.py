@@ -19,6 +19,8 @@ with extra("jax"):
 
     # It hands over XLA's own buffers, which takes a tenth of the time of `jax.pure_callback`.
     from jax.experimental.buffer_callback import buffer_callback
+    from jax.extend.core import Primitive
+    from jax.interpreters import ad, batching, mlir
 
 
 def is_traced(value: Any) -> bool:
@@ -80,9 +82,14 @@ class _Host:
         return self._kept(arguments).gradients(cotangent)
 
 
+def _result(model: Model, *arguments: Any) -> tuple[tuple[int, ...], Any]:
+    return output_shape(model, *arguments), jnp.result_type(
+        *(a.dtype for a in arguments[:2] if a is not None)
+    )
+
+
 def _outputs(keep: bool, host: _Host, *arguments: Any) -> jax.Array:
-    dtype = jnp.result_type(*(a for a in arguments[:2] if a is not None))
-    result = jax.ShapeDtypeStruct(output_shape(host.model, *arguments), dtype)
+    result = jax.ShapeDtypeStruct(*_result(host.model, *arguments))
     return _on_host(functools.partial(host.outputs, keep), [result], *arguments)[0]
 
 
@@ -99,5 +106,34 @@ def _backward(host: _Host, arguments: Sequence[Any], cotangent: jax.Array) -> tu
 _differentiable.defvjp(lambda host, *arguments: (_outputs(True, host, *arguments), arguments), _backward)
 
 
+def _apply(*given: Any, model: Model, places: tuple[int, ...]) -> jax.Array:
+    return _differentiable(_Host(model), *map(dict(zip(places, given)).get, range(3)))
+
+
+def _describe(*given: Any, model: Model, places: tuple[int, ...]) -> Any:
+    return jax.core.ShapedArray(*_result(model, *map(dict(zip(places, given)).get, range(3))))
+
+
+def _mapped(given: Sequence[Any], axes: Sequence[Any], **options: Any) -> tuple[jax.Array, int]:
+    if [place for place, axis in zip(options["places"], axes) if axis is not None] == [1]:
+        return _MODEL.bind(given[0], jnp.moveaxis(given[1], axes[1], 0), *given[2:], **options), 0
+    return jax.vmap(functools.partial(_apply, **options), tuple(axes))(*given), 0
+
+
+def _linearised(given: Sequence[Any], tangents: Sequence[Any], **options: Any) -> Any:
+    return jax.jvp(functools.partial(_apply, **options), list(given), [*map(ad.instantiate_zeros, tangents)])
+
+
+# This primitive is `_differentiable` but for one rule: `vmap` over the inputs alone makes a batch, whose samples
+# share their work and sum their gradients, and not a run for each sample.
+_MODEL = Primitive("noisegrad")
+_MODEL.def_impl(_apply)
+_MODEL.def_abstract_eval(_describe)
+mlir.register_lowering(_MODEL, mlir.lower_fun(_apply, multiple_results=False))
+ad.primitive_jvps[_MODEL] = _linearised
+batching.primitive_batchers[_MODEL] = _mapped
+
+
 def evaluate(model: Model, weights: Any, inputs: Any = None, strengths: Any = None) -> jax.Array:
-    return _differentiable(_Host(model), weights, inputs, strengths)
+    given = {place: a for place, a in enumerate((weights, inputs, strengths)) if a is not None}
+    return _MODEL.bind(*given.values(), model=model, places=tuple(given))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from noisegrad.engine import Model
+from noisegrad.errors import NoisegradError
 from noisegrad.interop.bridges import no_second_derivative
 from noisegrad.interop.bridges.native import Call
 from noisegrad.interop.extras import extra
@@ -44,7 +45,13 @@ def pack(values: Sequence[Any]) -> torch.Tensor:
 def _numpy(tensor: torch.Tensor | None) -> Any:
     if tensor is None:
         return None
-    return (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
+    try:
+        return (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
+    except RuntimeError as error:
+        raise NoisegradError(
+            "This tensor has no values to read, as under torch.func or vectorize=True. "
+            "Use backward() or torch.autograd, and pass a batch as leading axes."
+        ) from error
 
 
 def _tensor(values: np.ndarray, like: torch.Tensor) -> torch.Tensor:
