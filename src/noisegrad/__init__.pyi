@@ -1,6 +1,7 @@
 from .analysis import advise as advise
 from .analysis import gradient_variance as gradient_variance
 from .analysis import landscape as landscape
+from .analysis import measurement_variance as measurement_variance
 from .circuit import Circuit as Circuit
 from .circuit import Hermitian as Hermitian
 from .circuit import I as I
