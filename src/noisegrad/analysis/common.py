@@ -44,7 +44,7 @@ def check_scalar(model: Model, takes: str) -> Observable:
 
 def sibling(model: Model, circuit: Circuit, outputs: Any) -> Model:
     """Another model, with the same memory budget, threads and device."""
-    return Model(circuit, outputs, **model._settings)
+    return Model(circuit, outputs, **model.settings)
 
 
 def affordable_draws(model: Model, least: int, most: int) -> int:

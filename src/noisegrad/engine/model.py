@@ -55,7 +55,7 @@ class Model:
         self.outputs, self.width = check_outputs(outputs, self.circuit)
         self.weight_shape: tuple[int, ...] = tuple(self.circuit.weight_shape)
         self.num_inputs: int = self.circuit.num_inputs
-        self._settings: dict[str, Any] = {"memory": memory, "threads": threads, "device": device}
+        self.settings: dict[str, Any] = {"memory": memory, "threads": threads, "device": device}
         self.last_axis = () if isinstance(outputs, Observable | Log | Value) else (self.width,)
         self._plans: dict[tuple[bool, int], Plan] = {}
         self._executors: dict[tuple[bool, int], Any] = {}
@@ -66,7 +66,7 @@ class Model:
 
     def with_noise(self, noise: NoiseModel | None) -> Model:
         """The same circuit and outputs under other noise rules."""
-        return Model(self.ideal, self._given, noise, **self._settings)
+        return Model(self.ideal, self._given, noise, **self.settings)
 
     @cached_property
     def _freed(self) -> Any:
@@ -92,7 +92,7 @@ class Model:
             operations = self._freed[0] if free else self.circuit.operations
             sources = int(np.prod(self.weight_shape)), len(self.sites) if free else 0, self.num_inputs
             self._plans[free, batch] = make_plan(
-                operations, self.circuit.num_wires, sources, self.outputs, batch, self._settings["memory"]
+                operations, self.circuit.num_wires, sources, self.outputs, batch, self.settings["memory"]
             )
         return self._plans[free, batch]
 
@@ -103,12 +103,12 @@ class Model:
             plan = self._plan(*key)
             if plan.program is None:
                 raise TooLargeError(str(plan))
-            if self._settings["device"] == "cpu":
-                self._executors[key] = Executor(plan, self._settings["threads"])
+            if self.settings["device"] == "cpu":
+                self._executors[key] = Executor(plan, self.settings["threads"])
             else:
                 from noisegrad.engine.torch_executor import TorchExecutor
 
-                self._executors[key] = TorchExecutor(plan, str(self._settings["device"]))
+                self._executors[key] = TorchExecutor(plan, str(self.settings["device"]))
         return self._executors[key]
 
     def __call__(
@@ -195,7 +195,7 @@ class Model:
             circuit = self.circuit.replace(
                 [op for op in self.circuit.operations if op.kind.role != "readout"]
             )
-            self._derived["state", wires] = Model(circuit, PauliExpectations(wires), **self._settings)
+            self._derived["state", wires] = Model(circuit, PauliExpectations(wires), **self.settings)
         return density_matrix(self._derived["state", wires](weights, inputs))
 
     def sample(
@@ -220,7 +220,7 @@ class Model:
         check_size(max(call.samples, 1) * shots * k)
         if ("sample", wires) not in self._derived:
             # A few wires are drawn from their probabilities; many, one at a time given those before.
-            model = Model(self.circuit, Probabilities(wires) if k <= 14 else Samples(wires), **self._settings)
+            model = Model(self.circuit, Probabilities(wires) if k <= 14 else Samples(wires), **self.settings)
             model.num_inputs += 0 if k <= 14 else k
             self._derived["sample", wires] = model
         model = self._derived["sample", wires]

@@ -36,7 +36,7 @@ class Sampled:
         check_choice("mitigation", mitigation, MITIGATIONS)
         self.model, self.shots, self.mitigation = model, shots, mitigation
         self._device = Device(
-            [Placed(model.circuit)], Seeds([seed]), functools.partial(Model, **model._settings)
+            [Placed(model.circuit)], Seeds([seed]), functools.partial(Model, **model.settings)
         )
         self._meter = Meter(self._device, model.outputs, shots, mitigation)
 
