@@ -71,13 +71,21 @@ def test_a_faulty_table_is_refused_with_its_cause(table, message):
         check_report(table)
 
 
+def settings_in(value, key=None):
+    """Each key of a study file with each of its values, variants included."""
+    if isinstance(value, dict):
+        return {pair for name, part in value.items() for pair in settings_in(part, name)}
+    return (
+        {pair for part in value for pair in settings_in(part, key)}
+        if isinstance(value, list)
+        else {(key, value)}
+    )
+
+
 @pytest.mark.parametrize("name", bundled())
 def test_bundled_selections_name_real_settings(name):
     tables = read(bundled()[name])
-    spec = check_report(tables["report"])
-    settings = {key: x for table in tables.values() if isinstance(table, dict) for key, x in table.items()}
-    variants = {variant.get("name") for variant in tables.get("variant", [])}
+    spec = check_report(tables.pop("report"))
     assert spec.claim or spec.note or spec.figure
-    for where in [part.where for part in (*spec.claim, *spec.note, *spec.figure)]:
-        for axis, values in where.items():
-            assert set(values) <= {"none", *(variants if axis == "variant" else settings[axis])}
+    for part in (*spec.claim, *spec.note, *spec.figure):
+        assert settings_in(part.where) <= settings_in(tables) | {("channel", "none")}

@@ -55,7 +55,9 @@ def test_the_iris_report_marks_the_published_table(run, read):
 def test_a_ground_state_is_shown_beside_the_exact_energy(run, read):
     task = {"kind": "ground-state", "hamiltonian": ng.Z(0) @ ng.Z(1) + ng.X(0)}
     results = run(task=task, circuit={"qubits": 2}, train={"seeds": 2, "steps": 5})
-    assert "The exact ground-state energy is −1.414." in read(results)
+    text = read(results)
+    assert "The exact ground-state energy is −1.414." in text
+    assert "no shot noise" in text and "The circuit with its noise" in text
     assert "exact energy" in figures(results.directory)["curves"]
 
 
@@ -86,6 +88,16 @@ def test_users_text_stays_text_and_failures_are_stated(run, read):
     assert "<script" not in (results.directory / "report.html").read_text("utf-8")
     assert "4 runs failed" in text and f"ValueError: {HOSTILE}" in text
     assert HOSTILE in figures(results.directory)["curves"]
+
+
+def diverging(settings, seed):
+    return {"loss": np.full(3, 1e308 * settings["sign"])}
+
+
+def test_diverged_runs_do_not_stop_the_report(run, read):
+    task = {"kind": "function", "function": diverging}
+    results = run(task=task, settings={"sign": [-1, 0, 1], "twin": ["a", "b"]}, train={"seeds": 1})
+    assert "−1.0×10³⁰⁸ to 1.0×10³⁰⁸" in read(results)
 
 
 def echo(settings, seed):

@@ -5,6 +5,7 @@ the outer panels carry tick labels.
 """
 
 import math
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from .words import label, power
+from .words import label, power, printable, short
 
 WIDTH = 7.2  # inches: the text width of a two-column paper
 INK, GREY = "#1a1a1a", "#6b6b6b"
@@ -70,6 +71,12 @@ def colours(amount: int, ordered: bool) -> list[Any]:
     return OKABE_ITO[:amount]
 
 
+def fitted(text: str, inches: float) -> str:
+    """The label of an axis that long, on one line or two."""
+    width = max(11, int(inches / LETTER))
+    return textwrap.fill(short(text, 2 * width, printable), width, max_lines=2, placeholder="…")
+
+
 def key(text: str, **look: Any) -> Line2D:
     """An entry for a legend."""
     return Line2D([], [], label=text, **look)
@@ -116,8 +123,10 @@ def scale(panel: Axes, name: str, low: float, high: float, log: bool, ticks: Seq
         first, last = math.log10(low), math.log10(high)
         if not ticks:
             first, last = math.floor(first), max(math.ceil(last), math.floor(first) + 1)
-            stride = math.ceil((last - first) / 4)
-            axis.set_major_locator(ticker.FixedLocator([10.0**n for n in range(last, first - 1, -stride)]))
+            stride = math.ceil((last - first) / 3.5)
+            axis.set_major_locator(
+                ticker.FixedLocator([10.0**n for n in range(first, last + 1) if n % stride == 0])
+            )
             axis.set_major_formatter(_decade)
         margin = 0.04 * (last - first or 1)
         limits = 10.0 ** max(first - margin, -323), 10.0 ** min(last + margin, 308)

@@ -15,7 +15,7 @@ def unfaithful(sweep: Sweep) -> Point | None:
     cells = cost.index[cost.between(-1e-9, _LOW_COST) & (fidelity < _UNSOLVED)]
     if cells.empty:
         return None
-    worst, who = cells[(cost + fidelity)[cells].argmin()], ""
+    worst, who = cells[int((cost + fidelity)[cells].argmin())], ""
     if "observable" in sweep.axes:
         tally = sweep.cells.loc[cells, "observable"].value_counts()
         who = f" ({listing(f'{amount} with {label(name)}' for name, amount in tally.items())})" * (
@@ -91,6 +91,16 @@ def _strengths(sweep: Sweep) -> Point | None:
     return Point("A strength means nothing without its channel and placement.", text)
 
 
+def _mitigated(sweep: Sweep) -> Point | None:
+    if set(sweep.setting("mitigation")) <= {"none"} or sweep.results.kind not in ("state", "ground-state"):
+        return None
+    return Point(
+        "Mitigation corrects an estimate, not the state.",
+        f"The cost is what the optimiser reads, with readout error and mitigation. The {label(sweep.score)} is that "
+        "of the noisy state itself, so a remedy can lower the cost and leave it unchanged.",
+    )
+
+
 def _sampled(sweep: Sweep) -> Point | None:
     """Which gradient variances are estimates."""
     analyses = sweep.results.analyses("variance") if sweep.has("measurement_variance") else []
@@ -120,10 +130,11 @@ def _flattered(sweep: Sweep) -> Point | None:
 
 def cautions(sweep: Sweep) -> list[Point]:
     """The cautions that apply to this study. Those about a user's own function are not ours to give."""
-    if sweep.results.kind == "function" or sweep.cells.empty:
+    if sweep.results.kind == "function" or not len(sweep.cells):
         return []
     points = [
         shots(set(sweep.setting("shots")), set(sweep.setting("prediction_shots"))) if sweep.trained else None,
+        _mitigated(sweep),
         _sampled(sweep),
         _strengths(sweep),
         _flattered(sweep) if sweep.trained else None,

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from .budget import SPENT
 from .spec import Chart
 from .sweep import Sweep, thin
 from .words import slug
@@ -52,7 +53,8 @@ def heatmaps(sweep: Sweep) -> list[Chart]:
         across = [partner, columns]
     spare: list[str] = []
     while len(rows) > 1 and size(rows) > 36:
-        spare.append(rows.pop())
+        spare.append(min(rows[::-1], key=lambda axis: len(sweep.levels[axis])))
+        rows.remove(spare[-1])
     # A training cost is drawn beside the task's metric; an accuracy on training rows can wait, folded.
     return [
         chart
@@ -102,26 +104,44 @@ def trends(sweep: Sweep) -> list[Chart]:
     return charts
 
 
-def curves(sweep: Sweep, x: str = "") -> list[Chart]:
-    """Metrics during training, against the step or the curve `x`."""
+def curves(sweep: Sweep) -> list[Chart]:
+    """Metrics during training."""
     stored = dict.fromkeys(name for cell in sweep.sample(8) for name in sweep.curves(cell))
     metrics = [name for name in sweep.shown if name in stored] or list(stored)[:3]
-    if not metrics or (x and x not in stored):
+    if not metrics:
         return []
     numeric, named = _by_preference(sweep)
-    # Test noise leaves training as it is, and the noise gets the colours unless shots are being compared.
+    # Test noise leaves training as it is, and the training noise gets the colours.
     axes = [axis for axis in [*named, *numeric[::-1]] if not axis.startswith("test_")]
     axes.sort(key=lambda axis: axis == sweep.carrier)
     spare = [axes.pop(axes.index("channel"))] if "channel" in axes and sweep.carrier != "channel" else []
-    chart = Chart(kind="curves", metrics=metrics, x=x, name=slug("curves", x))
     if len(axes) == 1 and len(sweep.levels[axes[0]]) > 7:
         # So many bands would hide each other in one panel.
-        return _split(sweep, chart.model_copy(update={"columns": axes}), spare)
-    if x and len(axes) > 1 and axes[-1] == sweep.carrier:
-        axes.pop()
-    colour = axes.pop(axes.index("shots") if x and "shots" in axes else -1) if axes else ""
-    chart = chart.model_copy(update={"colour": colour, "columns": axes[:1], "rows": axes[1:2]})
+        return _split(sweep, Chart(kind="curves", metrics=metrics, columns=axes, name="curves"), spare)
+    colour = axes.pop() if axes else ""
+    axes[:2] = sorted(axes[:2], key=lambda axis: -len(sweep.levels[axis]))
+    chart = Chart(
+        kind="curves", metrics=metrics, colour=colour, columns=axes[:1], rows=axes[1:2], name="curves"
+    )
     return _split(sweep, chart, [*spare, *axes[2:]])
+
+
+def against_shots(sweep: Sweep) -> list[Chart]:
+    """Metrics against the shots spent so far, with rival settings in one panel."""
+    if not sweep.has(SPENT):
+        return []
+    cells = sweep.cells[sweep.centre(SPENT) > 0]
+    where = {axis: cells[axis].unique().tolist() for axis in sweep.axes if axis not in sweep.quiet}
+    numeric, named = _by_preference(sweep)
+    rivals = [axis for axis in [*named, *numeric] if len(where.get(axis, ())) > 1]
+    rivals.sort(key=lambda axis: axis != "mitigation")
+    noise = [axis for axis in [*numeric, *named] if axis in sweep.quiet]
+    colour, *axes = [*rivals, *noise][: max(2, len(rivals))] or [""]
+    return [
+        Chart(
+            kind="curves", x=SPENT, colour=colour, columns=axes[:1], rows=axes[1:2], where=where, name=SPENT
+        )
+    ]
 
 
 def shots_needed(sweep: Sweep) -> list[Chart]:

@@ -39,15 +39,18 @@ def _verdict(sweep: Sweep, claim: Claim) -> Verdict:
         return Verdict(claim.says, claim.source, "These results have no cell that tests it.", "not tested")
     low = -np.inf if claim.at_least is None else claim.at_least
     high = np.inf if claim.at_most is None else claim.at_most
-    holds = values.between(low, high)
+    holds = values.between(low, high) | np.isclose(values, low, 1e-9, 0) | np.isclose(values, high, 1e-9, 0)
     bounds = {"at least": claim.at_least, "at most": claim.at_most}
     test = " and ".join(f"{name} {label(bound)}" for name, bound in bounds.items() if bound is not None)
     ours = f"{_reading(sweep, claim, values)} in {count(len(holds), 'cell')}; the claim needs {test}."
     verdict = "agrees" if holds.all() else "partly" if holds.any() else "differs"
     if verdict == "partly":
         misses = values[~holds]
-        named = "; ".join(f"{sweep.name(cell)} ({number(x)})" for cell, x in misses[:3].items())
-        ours += f" It fails in {len(misses):,}{':' if len(misses) <= 3 else ', among them'} {named}."
+        worst = (
+            misses.index if len(misses) <= 3 else (misses - misses.clip(low, high)).abs().nlargest(1).index
+        )
+        named = "; ".join(f"{sweep.name(cell)} ({number(values[cell])})" for cell in worst)
+        ours += f" It fails in {len(misses):,}{':' if len(misses) <= 3 else ', most of all with'} {named}."
     return Verdict(claim.says, claim.source, ours, verdict, claim.note)
 
 
@@ -67,8 +70,10 @@ def _table(sweep: Sweep) -> Point | None:
     name, ours = sweep.spec.published.name, sweep.learns()[ticks.index]
     scores = sweep.centre(sweep.score)
     if not sweep.spec.published.replicated:
-        lead = f"That is {ours.sum():,} cells against {ticks.sum():,} in {name}."
-        return Point(lead, f"Of those {ticks.sum():,}, {(ours & ticks).sum():,} learn here too.")
+        lead = f"In {name}, {ticks.sum():,} of these cells learn."
+        return Point(
+            lead, f"{(ours & ticks).sum():,} of those learn here too, and {(ours & ~ticks).sum():,} more."
+        )
     lead = f"We agree with {name} in {(ours == ticks).sum():,} of {count(len(ticks), 'cell')}."
     parts = [f"{capital(name)} has {count(int(ticks.sum()), 'cell')} that learn."]
     for text, cells in ("Ticked there, but not here", ticks & ~ours), ("Only here", ours & ~ticks):

@@ -65,8 +65,9 @@ def _finding(sweep: Sweep, axis: str, fits: dict[int, Fit]) -> Point:
         factors = [span(found.factor for found in part) for part in (quiet, noisy)]
         rows.append([sweep.name(cells[0], axes) or "all", *factors, f"{steep} of {len(quiet + noisy)}"])
     columns = ["Cells", "No noise", "Noisy cells", "Exponential fits best in"]
-    lead = f"Each added {axis[:-1]} divides the gradient variance by:"
-    return Point(lead, table=Table("", "", columns, rows, 3))
+    lead = f"The factor by which the gradient variance falls with each added {axis[:-1]}."
+    text = "It is a fitted mean, and marks a barren plateau only where an exponential fits better than a power law."
+    return Point(lead, text * (axis == "qubits"), table=Table("", "", columns, rows, 3))
 
 
 def _table(sweep: Sweep, axis: str, others: list[str], fits: dict[int, Fit]) -> Table:

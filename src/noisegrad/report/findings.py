@@ -10,22 +10,30 @@ from .sweep import Sweep
 from .words import capital, count, label, listing, number, span
 
 
-def findings(sweep: Sweep, compare: bool) -> list[Point]:
-    """What the study found, most general first. With `compare`, also which settings score best."""
+def _named_axes(sweep: Sweep) -> list[str]:
+    """The axes whose levels are rival choices, such as observables or optimisers."""
+    others = (*sweep.quiet, *sweep.usual, "test_channel")
+    return [a for a in sweep.axes if not sweep.numeric(a) and a not in others and len(sweep.levels[a]) <= 100]
+
+
+def headline(sweep: Sweep) -> list[Point]:
+    """How well the task was solved, and where."""
     if not sweep.score:
         return []
-    others = (*sweep.quiet, *sweep.usual, "test_channel")
-    named = [
-        a for a in sweep.axes if not sweep.numeric(a) and a not in others and len(sweep.levels[a]) <= 100
-    ]
     held = sweep.usual | sweep.hold([axis for axis in sweep.axes if axis in ("qubits", "layers")], {})
-    glance = _glance(sweep, named[:1], {axis: [value] for axis, value in held.items()})
+    glance = _glance(sweep, _named_axes(sweep)[:1], {axis: [value] for axis, value in held.items()})
     points = [glance] if glance else [_outcome(sweep), _threshold(sweep)]
-    points += [_glance(sweep, list(sweep.usual), sweep.extras), _exact(sweep)]
-    if sweep.ranked and sweep.trained:
-        points += [paired.effect(sweep, axis) for axis in named[:2] if compare]
-        points += [paired.awareness(sweep), paired.classical(sweep)]
-    return [point for point in points if point]
+    return [
+        point for point in (*points, _glance(sweep, list(sweep.usual), sweep.extras), _exact(sweep)) if point
+    ]
+
+
+def comparisons(sweep: Sweep, rank: bool) -> list[Point]:
+    """Paired comparisons. `rank` is false where settings must be chosen on other rows than they are scored on."""
+    if not (sweep.ranked and sweep.trained):
+        return []
+    effects = [paired.effect(sweep, axis) for axis in _named_axes(sweep)[:2] if rank]
+    return [point for point in (*effects, paired.awareness(sweep), paired.classical(sweep)) if point]
 
 
 def _glance(sweep: Sweep, axes: list[str], where: Where) -> Point | None:
@@ -37,17 +45,16 @@ def _glance(sweep: Sweep, axes: list[str], where: Where) -> Point | None:
     metrics = [metric for metric in sweep.shown if not metric.startswith("train_")][-2:]
     names = [f"{label(metric)}, " * (len(metrics) > 1) for metric in metrics]
     numbers = [capital(name + noise) for name in names for noise in ("no noise", "noisy cells")]
-    numbers += [f"Noisy cells that reach {label(sweep.spec.threshold)}"] * (sweep.spec.threshold is not None)
-    rows = []
+    numbers += [f"Cells reaching {label(sweep.spec.threshold)}"] * (sweep.spec.threshold is not None)
+    rows, selected = [], sweep.select(where).intersection(sweep.noisy)
     for cells in groups:
-        quiet, noisy = cells.intersection(sweep.baselines), cells.intersection(sweep.noisy)
+        quiet, noisy = cells.intersection(sweep.baselines), cells.intersection(selected)
         row = [label(value) for value in sweep.cells.loc[cells[0], axes]]
-        row += [sweep.describe(cells[0]).observable] * (axes == ["observable"])
         row += [span(sweep.centre(metric)[part]) for metric in metrics for part in (quiet, noisy)]
         if sweep.spec.threshold is not None:
             row.append(f"{sweep.learns()[noisy].sum():,} of {len(noisy):,}")
         rows.append(row)
-    columns = [*(capital(label(axis)) for axis in axes), *["Its cost"] * (axes == ["observable"]), *numbers]
+    columns = [*(capital(label(axis)) for axis in axes), *numbers]
     what = listing([sweep.what(metrics[0]), *map(label, metrics[1:])])
     fixed = sweep.phrase({axis: values[0] for axis, values in where.items() if len(values) == 1})
     lead = f"{capital(what)} by {listing(map(label, axes))}" + (f", with {fixed}." if fixed else ".")

@@ -43,12 +43,12 @@ class Frame:
     def cell(self, *parts: Point) -> int | None:
         return self.sweep.find(self.held | {axis: value for part in parts for axis, value in part.items()})
 
-    def headings(self, points: list[Point], width: int, bare: bool = False) -> list[str]:
+    def headings(self, points: list[Point], width: int, bare: bool = False, lines: int = 1) -> list[str]:
         """Titles for panels or a legend's entries, without the axes' names if those leave no room."""
         whole = [self.sweep.phrase(point) for point in points]
         if not bare and all(len(text) <= width for text in whole):
             return whole
-        values = [short(", ".join(map(label, point.values())), width) for point in points]
+        values = [short(", ".join(map(label, point.values())), width * lines) for point in points]
         return ["no noise" if self.sweep.is_quiet(point) else text for point, text in zip(points, values)]
 
     def picture(self, title: str, caption: str, figure: Figure) -> Picture:
@@ -74,6 +74,7 @@ def value_range(metric: str, values: Any, log: bool | None) -> tuple[float, floa
     """
     values = np.asarray(values, dtype=float)
     values = values[np.abs(values) < UNBOUNDED] if metric == "shots_needed" else values[np.isfinite(values)]
+    values = values.clip(-1e300, 1e300)  # a diverged run must leave room for the margins
     low, high = (values.min(), values.max()) if values.size else (0, 1)
     probability = metric.endswith(("accuracy", "fidelity", "cost")) and low > -1e-9 and high < 1 + 1e-9
     if log is None:

@@ -39,13 +39,13 @@ def draw(sweep: Sweep, chart: Chart) -> Picture | None:
     falling = metric.endswith(("cost", "loss", "error", "shots", "needed")) or (
         metric == sweep.score and sweep.sign < 0
     )
-    norm = canvas.norm(*value_range(metric, values, chart.log))
+    norm = canvas.norm(*value_range(metric, sweep.centre(metric), chart.log))
     look: dict[str, Any] = {
         "cmap": "viridis_r" if falling else "viridis",
         "edgecolors": "white",
         "linewidth": 0.4,
     }
-    grid.explain(grid.axes.pcolormesh(values, norm=norm, **look), capital(short(metric, 24)))
+    grid.explain(grid.axes.pcolormesh(values, norm=norm, **look), capital(label(metric)))
     bright = abs(falling - norm(values.ravel()).filled(0).reshape(values.shape)) > 0.55
     ticks = published_ticks(sweep) if metric == sweep.score else None
     learns = sweep.learns() if metric == sweep.score and sweep.spec.threshold is not None else None
@@ -114,10 +114,16 @@ class Matrix:
         outer = max((len(line) for name in row_groups for line in name.splitlines()), default=0)
         left = 0.3 + inner + canvas.LETTER * outer + 0.12 * bool(outer)
         width = min((canvas.WIDTH - left - 0.85) / len(names), 0.95)
-        slanted = 0.9 * canvas.LETTER * max(map(len, names)) > width
-        below = 0.45 + (0.6 * canvas.LETTER * max(map(len, names)) if slanted else 0)
+        fits = int(width / (0.9 * canvas.LETTER))
+        wrapped = [textwrap.wrap(name, max(fits, 1), break_long_words=False) for name in names]
+        slanted = any(len(lines) > 2 or max(map(len, lines), default=0) > fits for lines in wrapped)
+        below = 0.45 + (
+            0.6 * canvas.LETTER * max(map(len, names)) if slanted else 0.1 * (max(map(len, wrapped)) > 1)
+        )
+        names = names if slanted else ["\n".join(lines) for lines in wrapped]
         across, down = width * len(names), max((height + width * square) * len(row_names), 1.1)
         size = left + across + 0.85, below + down + (0.4 if any(column_groups) else 0.15)
+        self._down = down
         self.figure, self.square = Figure(size), width * len(row_names) / down
         self.axes = canvas.place(self.figure, left, below, across, down)
         self._bar = canvas.place(self.figure, left + across + 0.12, below, 0.1, down)
@@ -149,7 +155,7 @@ class Matrix:
             axes.axvline(start, color="white", linewidth=2.5)
 
     def explain(self, colours: ScalarMappable, name: str) -> None:
-        canvas.colour_bar(self._bar, colours, name)
+        canvas.colour_bar(self._bar, colours, canvas.fitted(name, self._down))
 
     def write(self, row: float, column: int, text: str, bright: bool, **font: Any) -> None:
         """Write in a square, in a colour that stands out from a `bright` or a dark ground."""
@@ -162,11 +168,11 @@ def side(sweep: Sweep, points: Sequence[Point]) -> Side:
     groups, names = [], []
     for point in points:
         *outer, own = [
-            short("no noise" if (axis, value) == ("channel", "none") else value, 22)
+            short("no noise" if (axis, value) == ("channel", "none") else value, 36)
             for axis, value in point.items()
         ] or [""]
-        groups.append(short(", ".join(outer), 30))
-        names.append(own)
+        groups.append(short(", ".join(outer), 36))
+        names.append(short(own, 24))
         if sweep.is_quiet(point) and all(axis in sweep.quiet for axis in point):
             groups[-1], names[-1] = (
                 "no noise" * bool(outer),

@@ -1,6 +1,5 @@
 """Line figures: metrics during training, and final metrics against an axis."""
 
-import textwrap
 from typing import Any
 
 import numpy as np
@@ -139,8 +138,7 @@ def _label(axes: Axes, panel: Panel, layout: Layout, height: float) -> None:
         axes.tick_params(labelleft=False)
     else:
         name = panel.metrics[0] if len(panel.metrics) == 1 else panel.metrics[0].rpartition("_")[2]
-        width = max(11, int(height / canvas.LETTER))
-        axes.set_ylabel(textwrap.fill(capital(short(name, 2 * width)), width, max_lines=2, placeholder="…"))
+        axes.set_ylabel(canvas.fitted(capital(label(name)), height))
 
 
 def _words(layout: Layout, zeros: bool) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """The parts of a report, and how they become report.html and figures/."""
 
 import base64
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -113,9 +114,12 @@ class Page:
         )
         environment.filters.update(slug=slug, kind=lambda block: type(block).__name__)
         html = environment.get_template("page.html").render(page=self, formats=formats, ppi=_PIXELS_PER_INCH)
-        draft = path.with_suffix(".html.part")
-        draft.write_text(html, encoding="utf-8", errors="replace")
-        return draft.replace(path)
+        draft = path.with_name(f".report.{os.getpid()}.partial")
+        try:
+            draft.write_text(html, encoding="utf-8", errors="replace")
+            return draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def made_with(versions: Mapping[str, str]) -> str:

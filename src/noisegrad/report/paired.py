@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 
 from .page import Point
 from .sweep import Sweep, thin
-from .words import capital, label, listing, number, setting
+from .words import capital, count, label, listing, number, setting
 
 _NAMED = "95% interval "
 
@@ -51,7 +51,7 @@ def effect(sweep: Sweep, axis: str) -> Point | None:
     gap = sweep.sign * (table[best] - table[second])
     lead = f"{capital(setting(axis, best))} gives the best {score}."
     if not interval(gap)[0] > 0:
-        lead = f"No {label(axis)} is clearly best for {score}."
+        lead = f"The seeds do not single out one {label(axis)} as best for {score}."
     scope = "the noisy cells" if len(sweep.noisy) and len(sweep.baselines) else "all cells"
     text = f"Mean over {scope}: {listing(f'{level} {number(mean)}' for level, mean in means.items())}."
     if len(table) > 1:
@@ -100,9 +100,9 @@ def awareness(sweep: Sweep) -> Point | None:
     gain = pd.concat(gains, axis=1).mean(axis=1)
     low, high = interval(sweep.sign * gain)
     verdict = "beats" if low > 0 else "is worse than" if high < 0 else "is not clearly better than"
-    scope = "that are tested under the noise they trained with" if matched else "that train with noise"
+    scope = "tested under their training noise" if matched else "trained with noise"
     return Point(
         f"Noise-aware training {verdict} noise-free training.",
-        f"In the cells {scope} ({len(gains):,}), it changes the mean {label(sweep.score)} by "
+        f"Over {count(len(gains), 'cell')} {scope}, it changes the mean {label(sweep.score)} by "
         f"{estimate(gain, _NAMED)}, paired over seeds.",
     )

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import textwrap
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,7 +72,9 @@ class Layout(Frame):
                 self.panels.append(Panel(*divmod(number, across), title, metrics, lines, marks))
 
     def _titles(self, rows: list[Point], columns: list[Point], width: int) -> list[list[str]]:
-        tops, sides = self.headings(columns, width), self.headings(rows, width)
+        tops, sides = (self.headings(points, width) for points in (columns, rows))
+        if not any(sides):
+            tops = [textwrap.fill(top, width) for top in self.headings(columns, width, lines=2)]
         joint = ", " if max(map(len, tops), default=0) + max(map(len, sides), default=0) < width else "\n"
         return [[joint.join(filter(None, [top, side])) for top in tops] for side in sides]
 

@@ -7,7 +7,7 @@ from noisegrad import learn
 from noisegrad.study import Results
 
 from . import budget, canvas, cautions, choice, choose, claims, decay, heatmap, landscapes, lines, tables
-from .findings import findings
+from .findings import comparisons, headline
 from .fit import write_fit_report
 from .page import Block, Page, Picture, Point, Section, made_with
 from .spec import Chart, check_report
@@ -64,7 +64,7 @@ def _body(sweep: Sweep) -> tuple[list[Point], list[Section]]:
         else []
     )
     overview = _draw(sweep, [*own, *(c for c in automatic if c.name not in {chart.name for chart in own})])
-    outcome: list[Block] = [*overview, *decays, *choices, *tables.cells(sweep)]
+    outcome: list[Block] = [*tables.costs(sweep), *overview, *decays, *choices, *tables.cells(sweep)]
     sections = [
         Section("Results", outcome),
         published,
@@ -72,19 +72,12 @@ def _body(sweep: Sweep) -> tuple[list[Point], list[Section]]:
         Section("Training", _draw(sweep, choose.curves(sweep))),
         Section(
             "Shots",
-            [*_draw(sweep, [*choose.curves(sweep, budget.SPENT), *choose.shots_needed(sweep)]), *budgets],
+            [*_draw(sweep, [*choose.against_shots(sweep), *choose.shots_needed(sweep)]), *budgets],
         ),
         landscapes.section(sweep),
     ]
-    return [
-        *findings(sweep, compare=not chosen),
-        *rates,
-        *chosen,
-        *thrifty,
-        *agreement,
-        *claims.notes(sweep, finding=True),
-        *warnings,
-    ], sections
+    points = [*headline(sweep), *rates, *agreement, *claims.notes(sweep, finding=True), *warnings]
+    return [*points, *chosen, *thrifty, *comparisons(sweep, rank=not chosen)], sections
 
 
 def _alerts(sweep: Sweep) -> list[str]:

@@ -50,9 +50,11 @@ class Sweep:
         self.levels: dict[str, list[Any]] = {}
         for axis, values in results.axes.items():
             noisy, quiet = set(self.cells[axis][~baseline]), set(self.cells[axis][baseline])
+            present = noisy | quiet
             if quiet in ({"none"}, {0}) and noisy - quiet:
-                self.quiet[axis] = quiet.pop()
-            self.levels[axis] = [v for v in dict.fromkeys(map(_plain, values)) if v in noisy | quiet]
+                self.quiet[axis] = next(iter(quiet))
+                present = noisy
+            self.levels[axis] = [value for value in dict.fromkeys(map(_plain, values)) if value in present]
             if self.numeric(axis):
                 self.levels[axis].sort()
         self.carrier = max(self.quiet, key=self._fitness_to_carry, default="")

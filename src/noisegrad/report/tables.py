@@ -9,7 +9,7 @@ from .page import Block, Listing, Point, Table
 from .sweep import Sweep, thin
 from .words import capital, count, describe, label, listing, number
 
-_MOST_CELLS = 400
+_MOST_CELLS = 1000
 
 
 def cells(sweep: Sweep) -> list[Table]:
@@ -37,9 +37,9 @@ def cells(sweep: Sweep) -> list[Table]:
     table = pd.concat([sweep.cells.loc[chosen, axes].map(label), pd.DataFrame(numbers)], axis=1)
     caption = f"{capital(sweep.statistic)}s over seeds. runs.csv has every run."
     title = (
-        f"All {count(len(chosen), 'cell')}"
+        f"Table of {count(len(chosen), 'cell')}"
         if len(chosen) == len(sweep.cells)
-        else f"{len(chosen)} of {len(sweep.cells):,} cells, evenly spaced"
+        else f"Table of {len(chosen):,} of {len(sweep.cells):,} cells, evenly spaced"
     )
     columns = [capital(label(name)) for name in table]
     return [Table(title, caption, columns, table.to_numpy().tolist(), len(numbers), len(chosen) > 12)]
@@ -61,7 +61,7 @@ def failures(sweep: Sweep) -> list[Table]:
     return [Table("Causes", caption, ["Error", "First seen at", "Count"], rows, 1)]
 
 
-def _costs(sweep: Sweep) -> list[Block]:
+def costs(sweep: Sweep) -> list[Block]:
     """The formula of each cost."""
     axes = [axis for axis in sweep.axes if axis in ("observable", "loss", "hamiltonian", "variant")]
     formulas: dict[str, list[str]] = {}
@@ -146,13 +146,12 @@ def settings_table(settings: Mapping[str, Any]) -> Table:
 
 
 def setup(sweep: Sweep) -> list[Block]:
-    """The costs, noise, devices, circuit and settings."""
+    """The noise, devices, circuit and settings."""
     blocks: list[Block] = []
     settings = dict(sweep.results.settings)
-    if not sweep.cells.empty:
+    if len(sweep.cells):
         sample = sweep.sample()
         blocks += [
-            *_costs(sweep),
             *_noise(sweep),
             *device_table([sweep.describe(cell).device for cell in sample]),
         ]

@@ -88,6 +88,8 @@ def setting(axis: str, value: Any) -> str:
         return f"{label(value)} {axis[:-1] if value == 1 else axis}"
     if axis == "channel":
         return "no noise" if value == "none" else label(value)
+    if axis == "test_channel":
+        return "tested without noise" if value == "none" else f"tested under {label(value)}"
     return f"{label(axis)} {label(value)}"
 
 
@@ -98,7 +100,9 @@ def describe(cell: Mapping[str, Any]) -> str:
         strength = cell.pop("strength")
         if cell["channel"] != "none":
             cell["channel"] = f"{label(cell['channel'])} {label(strength)}"
-    return ", ".join(setting(axis, value) for axis, value in cell.items())
+    return ", ".join(
+        setting(axis, cell[axis]) for axis in sorted(cell, key=lambda axis: axis.startswith("test_"))
+    )
 
 
 def slug(*parts: Any) -> str:
