@@ -159,8 +159,13 @@ class Matrix:
 
     def write(self, row: float, column: int, text: str, bright: bool, **font: Any) -> None:
         """Write in a square, in a colour that stands out from a `bright` or a dark ground."""
-        font = {"color": canvas.INK if bright else "white", "size": self._font, **font}
-        self.axes.text(column + 0.5, row + 0.5, text, ha="center", va="center_baseline", **font)
+        font = {
+            "color": canvas.INK if bright else "white",
+            "size": self._font,
+            "va": "center_baseline",
+            **font,
+        }
+        self.axes.text(column + 0.5, row + 0.5, text, ha="center", **font)
 
 
 def side(sweep: Sweep, points: Sequence[Point]) -> Side:

@@ -62,12 +62,13 @@ def _picture(frame: Frame, found: dict[int, Analysis]) -> Picture:
         )
         text = "lowest {lowest:z.2f}\n{global_minima} + {local_minima} minima\n{flat_share:.0%} flat"
         grid.write(
-            i + 0.5 * grid.square - 0.13,
+            i + grid.square - 0.5,
             j,
             text.format(**landscape.facts),
             bright=True,
             size=6,
             linespacing=1.05,
+            va="top",
         )
     grid.axes.set(xlim=(0, len(columns)), ylim=(len(rows), 0))
     grid.explain(image, "Cost")
