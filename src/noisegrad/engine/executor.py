@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -15,11 +16,12 @@ from noisegrad.engine import program as pr
 from noisegrad.engine.kernels import BACKWARD, FORWARD, KEEP, WORKSPACE, evaluate
 from noisegrad.engine.plan import Plan
 from noisegrad.engine.program import WIDTH, Program
-from noisegrad.engine.tile_kernels import BOARD, CLOSED, assist
+from noisegrad.engine.tile_kernels import BOARD, CLOSED, NAPS, assist
 from noisegrad.errors import NoisegradError
 
 NOTHING = np.empty(0)
 _WORTH_A_THREAD = 2e6  # flops; waking one takes about a tenth of a millisecond
+_NAP = 1e-4  # seconds
 _MOST_LANE_NODES = 2**20
 
 
@@ -95,6 +97,7 @@ class Executor:
             self.threads, int(plan.budget // (plan.memory + 16 * stages["nodes"] @ self._lanes))
         )
         self._pools: dict[tuple[int, int], list[_Workspace]] = {}
+        self._alone_until = 0.0
         self._evaluate = _entry()
 
     def run(
@@ -132,7 +135,7 @@ class Executor:
         if token is not None and space.holds is token:
             mode &= ~FORWARD
         space.holds, board = None, space.board
-        if helpers:
+        if helpers := helpers and (start := time.monotonic()) > self._alone_until:
             board = np.zeros(BOARD, np.int64)  # a helper that wakes late must find its own board closed
             for scratch in space.scratch[1:]:
                 _threads(os.getpid()).submit(assist, self.program, space.memory, board, scratch, False)
@@ -142,7 +145,9 @@ class Executor:
             )
         finally:
             if helpers:
-                board[CLOSED] = 1
+                board[CLOSED], now = 1, time.monotonic()
+                if board[NAPS] * _NAP > 0.15 * (now - start):  # on a busy machine, helpers only hold us up
+                    self._alone_until = now + 10 * (now - start)
         if status > pr.EDGE:
             worst = space.spaces[space.spaces["status"].argmax()]
             raise explain(self.plan, status, worst["limit"], worst["value"])

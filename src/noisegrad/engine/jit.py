@@ -3,6 +3,7 @@
 The vector type is plain LLVM, which splits it to fit whatever registers the processor has.
 """
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -49,6 +50,9 @@ class _VectorType(types.Type):
 
 
 vector = _VectorType()
+
+# nap(0) gives up the core for the shortest time that the system allows.
+nap = types.ExternalFunction("Sleep" if sys.platform == "win32" else "usleep", types.void(types.uint32))
 
 
 @register_model(_VectorType)

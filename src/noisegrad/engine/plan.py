@@ -35,9 +35,9 @@ def readable(size: float) -> str:
 class Plan:
     """What one value and gradient will take, known before any state is allocated.
 
-    `live_qubits` is log₄ of the largest running tensor, rounded up and at most the width, and `memory` is in bytes. `shared_flops`
-    are spent once per call and `sample_flops` on each sample. `seconds` is a rough estimate for one core and
-    `batch` samples. A plan that does not fit its `budget` has no `program`.
+    `live_qubits` is log₄ of the largest running tensor, rounded up and at most the width, and `memory` is in
+    bytes. `shared_flops` are spent once per call and `sample_flops` on each sample. `seconds` is a rough estimate
+    for one core and `batch` samples. A plan that does not fit its `budget` has no `program`.
     """
 
     live_qubits: int

@@ -14,6 +14,7 @@ from noisegrad.engine.jit import (
     kernel,
     load,
     mul,
+    nap,
     pick,
     store,
     total,
@@ -22,7 +23,8 @@ from noisegrad.engine.jit import (
 from noisegrad.engine.program import GROUP, LANES, PASS, WIDTH, Program
 
 # The board on which a call offers chunks to other threads. The counters have a cache line each.
-ISSUED, CLAIMED, DONE, CLOSED, JOB, FIRST, ARENA, NODES, BOARD = 0, 8, 16, 24, 25, 26, 27, 28, 32
+ISSUED, CLAIMED, DONE, CLOSED, JOB, FIRST, ARENA, NODES, NAPS, BOARD = 0, 8, 16, 24, 25, 26, 27, 28, 29, 32
+_SPINS = 100_000  # about 0.1 ms
 
 
 @inner
@@ -142,11 +144,16 @@ def _chunk(p: Program, m: np.ndarray, board: np.ndarray, chunk: int, scratch: in
 @kernel
 def assist(p: Program, m: np.ndarray, board: np.ndarray, scratch: int, owner: bool) -> None:
     """Take chunks from the board: the owner until its pass is done, a helper until the board closes."""
+    spins = 0
     while not atomic_read(board, CLOSED):
         ticket, issued = atomic_read(board, CLAIMED), atomic_read(board, ISSUED)
         if ticket < issued:
             if atomic_claim(board, CLAIMED, ticket):
                 _chunk(p, m, board, ticket - board[FIRST], scratch)
                 atomic_add(board, DONE, 1)
+            spins = 0
         elif owner and atomic_read(board, DONE) == issued:
             return
+        elif (spins := spins + 1) > _SPINS:  # the other thread may be waiting for a core: offer it this one
+            atomic_add(board, NAPS, owner)
+            nap(0)
