@@ -4,7 +4,7 @@
 
 A case is a hit if the advised observable's mean final fidelity is within 0.05 of the best candidate's.
 Cases in which no candidate reaches fidelity 0.1 would be hits for any advice, so they are not counted.
-The rule in `advise` was chosen on the cases of seed 0, so any other seed is a fair test of it.
+The rule in `advise` was chosen on the cases of seeds 0 and 1, so any other seed is a fair test of it.
 """
 
 import argparse
@@ -96,11 +96,11 @@ def check(case):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--cases", type=int, default=40)
     options = parser.parse_args()
     rng = np.random.default_rng(options.seed)
-    choices = {"advice": [], "z": [], "3-local": [], "local": [], "hermitian": []}
+    choices = {"advice": [], "z": [], "16-local": [], "3-local": [], "local": [], "hermitian": []}
     for drawn in itertools.count(1):
         case = draw_case(rng)
         advised, fidelity = check(case)
@@ -108,7 +108,7 @@ def main():
         if fidelity[best] < 0.1:
             continue
         for name, hits in choices.items():
-            # On three qubits, 3-local is z.
+            # A window of all the qubits is z.
             chosen = fidelity.get(advised if name == "advice" else name, fidelity["z"])
             hits.append(chosen >= fidelity[best] - MARGIN)
         outcome = f"advised {advised} {fidelity[advised]:.3f}, best {best} {fidelity[best]:.3f}"

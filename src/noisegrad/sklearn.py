@@ -11,7 +11,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from noisegrad.circuit import Circuit
-from noisegrad.learn.fitting import Noise, fit
+from noisegrad.learn.fitting import fit
+from noisegrad.learn.noise_text import Noise
 
 __all__ = ["QNNClassifier", "QNNRegressor"]
 

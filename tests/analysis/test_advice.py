@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import noisegrad as ng
+from noisegrad.analysis import candidates
 from noisegrad.analysis.faithfulness import judge
 from noisegrad.learn import OBSERVABLES, cost_observable, load_data
 
@@ -20,13 +21,13 @@ def after_rotations(channel, strength):
     return ng.NoiseModel().add(channel, strength, after="rotations")
 
 
-@pytest.mark.parametrize(("qubits", "best"), [(4, "z"), (10, "z"), (40, "3-local")])
+@pytest.mark.parametrize(("qubits", "best"), [(4, "z"), (10, "z"), (40, "16-local")])
 def test_the_hermitian_cost_is_trainable_but_unfaithful(qubits, best):
     advice = ng.advise(paper(qubits, "hermitian"), after_rotations("amplitude_damping", 0.1))
     assert advice.best == best
     assert (advice["hermitian"].trainable, advice["hermitian"].faithful) == (True, False)
     assert f"hermitian is trainable but unfaithful: it watches 1 of {qubits} qubits" in str(advice)
-    assert set(advice.frame().query("faithful").index) == FAITHFUL
+    assert set(advice.frame().query("faithful").index) - {"16-local"} == FAITHFUL
 
 
 @pytest.mark.parametrize("qubits", [5, 200])
@@ -86,6 +87,14 @@ def test_the_costliest_noise_has_the_closed_form():
     np.testing.assert_allclose([c.share for c in costs], losses[[1, 2, 0]] / losses.sum(), rtol=0.03)
 
 
+def test_only_the_choice_is_simulated_until_more_is_asked(monkeypatch):
+    measured, of_cost = [], candidates.of_cost
+    monkeypatch.setattr(candidates, "of_cost", lambda *given: measured.append(given[0]) or of_cost(*given))
+    advice = ng.advise(paper(4), "phase_flip:0.1")
+    assert measured == [advice.best] == ["z"]
+    assert advice["local"] == ng.advise(paper(4), after_rotations("phase_flip", 0.1))["local"]
+
+
 def test_no_signal_is_said():
     advice = ng.advise(paper(3), after_rotations("depolarizing", 0.75), shots=1000)
     assert advice.headline.startswith("No faithful cost has signal enough")
@@ -96,7 +105,7 @@ def test_no_signal_is_said():
     ("ansatz", "qubits", "layers", "target", "channel", "shots"),
     [
         ("rot-ring", 4, 1, "zeros", "depolarizing", 100),
-        ("hardware-efficient", 6, 1, "zeros", "phase_flip", 1),
+        ("hardware-efficient", 8, 1, "zeros", "phase_flip", 1),
         ("hardware-efficient", 12, 2, "plus", "amplitude_damping", None),
         ("hardware-efficient", 40, 2, "zeros", "phase_damping", None),
     ],

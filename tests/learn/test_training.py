@@ -154,3 +154,11 @@ def test_annealing_starts_at_the_scaled_strength_and_scores_at_the_true_one():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ng.NoisegradError, match=message):
         ng.train(state_task(), **arguments)
+
+
+def test_noise_may_be_given_in_words():
+    task = ng.StatePreparation(ng.ansatz.hardware_efficient(2, 1))
+    by_name = ng.train(task, "bit_flip", strengths=0.1, steps=3)
+    in_words = ng.train(task, "bit_flip:0.1", test_noise="bit_flip:0.5", steps=3)
+    assert in_words.final["fidelity"] == by_name.final["fidelity"]
+    assert in_words.final["transfer_fidelity"] == pytest.approx(0.25)

@@ -12,16 +12,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from noisegrad.analysis import candidates
-from noisegrad.analysis.candidates import Budget, Candidate
+from noisegrad.analysis.candidates import Budget, Candidate, StateCandidates, data_sample, for_data, of_cost
 from noisegrad.analysis.common import sibling
 from noisegrad.analysis.faithfulness import Verdict
 from noisegrad.analysis.noise_costs import NoiseCost, noise_costs
-from noisegrad.circuit import NoiseModel, Observable, Z, checks
+from noisegrad.circuit import Observable, Z, checks
 from noisegrad.engine import Model
 from noisegrad.engine.arguments import check_settings
 from noisegrad.errors import NoisegradError, TooLargeError
 from noisegrad.learn import GroundState, Settings, StatePreparation, Task
+from noisegrad.learn.noise_text import Noise, parse_noise
+from noisegrad.learn.settings import check_choice
 from noisegrad.learn.supervised import Supervised
 
 if TYPE_CHECKING:
@@ -33,28 +34,38 @@ _YES_NO = {True: "yes", False: "no", None: "unknown"}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Advice:
-    """Print it for the advice in words.
+    """Print it for the advice in words. All but the choice itself is computed on first use.
 
     Attributes:
         best: The name of the observable to use.
         headline: That choice and its reason, in one line.
-        candidates: Every observable considered, the best first.
-        remarks: The reasons, and what to beware of.
     """
 
     best: str
     headline: str
-    candidates: list[Candidate]
-    remarks: list[str]
+    _rank: Callable[[], list[Candidate]]
+    _explain: Callable[[list[Candidate]], list[str]]
     _find_costs: Callable[[], list[NoiseCost]]
 
     @functools.cached_property
+    def candidates(self) -> list[Candidate]:
+        """Every observable considered, the best first."""
+        return self._rank()
+
+    @property
+    def remarks(self) -> list[str]:
+        """The reasons, and what to beware of."""
+        return self._explain(self.candidates)
+
+    @functools.cached_property
     def noise_costs(self) -> list[NoiseCost]:
-        """The channels that take signal away, the costliest first. They are computed on first use."""
+        """The channels that take signal away, the costliest first."""
         return self._find_costs()
 
     def __getitem__(self, name: str) -> Candidate:
-        return {candidate.name: candidate for candidate in self.candidates}[name]
+        by_name = {candidate.name: candidate for candidate in self.candidates}
+        check_choice("observable", name, by_name)
+        return by_name[name]
 
     def frame(self) -> pd.DataFrame:
         """The ranking, with a row for each candidate."""
@@ -77,7 +88,7 @@ class Advice:
 
 def advise(
     task: Task,
-    noise: NoiseModel | None = None,
+    noise: Noise = None,
     *,
     observables: Any = None,
     shots: int | None = None,
@@ -88,6 +99,7 @@ def advise(
     """Rank what a task could measure, from its signal at random weights and whether a low cost solves it.
 
     Args:
+        noise: A `NoiseModel`, or text like "depolarizing:0.02", which is placed as in `train`.
         observables: More costs to rank for a `StatePreparation`: names such as "5-local" and Observables,
             in a list or in a dict by name. The task's own is always ranked.
         shots, steps: The training budget. With no shots, training is on exact values.
@@ -97,32 +109,34 @@ def advise(
         raise NoisegradError(f"advise needs a task, such as StatePreparation, not a {type(task).__name__}.")
     if observables is not None and not isinstance(task, StatePreparation):
         raise NoisegradError(f"{type(task).__name__} has no choice of cost, so leave observables out.")
+    noise = parse_noise(noise, task.placement)
     check_settings(task.circuit, noise, None, threads)
     settings = Settings(shots=shots, steps=checks.count("steps", steps))
     budget, inputs = Budget(settings.shots, settings.steps), None
     rng = np.random.default_rng(checks.count("seed", seed, 0, 2**63))
     if isinstance(task, Supervised):
         base = Model(task.measured(noise), Z(0), threads=threads)
-        ranked = sorted(candidates.for_data(task, base, budget, seed), key=_simplest_that_works)
-        headline, remarks = _explain_data(ranked)
-        probes, inputs = [Z(wire) for wire in task.read_wires], candidates.data_sample(task, seed)[0][:8]
-    else:
+        ranked = sorted(for_data(task, base, budget, seed), key=_simplest_that_works)
+        best, rank = ranked[0], ranked.copy
+        probes, inputs = [Z(wire) for wire in task.read_wires], data_sample(task, seed)[0][:8]
+    elif isinstance(task, StatePreparation):
         base = task.model(noise, seed, threads=threads)
-        if isinstance(task, StatePreparation):
-            ranked = sorted(candidates.for_state(task, base, observables, budget, seed), key=budget.merit)
-            probes = [task.in_frame(Z(wire)) for wire in range(task.circuit.num_wires)]
-        else:
-            verdict = Verdict(True, 0.0, 0.0, "the energy is the task's own metric")
-            ranked = [candidates.of_cost("energy", task.formula, base, verdict, budget, seed)]
-            terms = task.cost.terms
-            probes = [Observable(terms[i::_MOST_PROBES]) for i in range(min(len(terms), _MOST_PROBES))]
-        if math.isnan(ranked[0].signal):
-            raise TooLargeError(f"No advice on {ranked[0].name}: {ranked[0].reason}.")
-        headline, remarks = _explain_costs(ranked, budget)
-    probe = sibling(base, base.circuit, probes or [Z(0)])
-    return Advice(
-        ranked[0].name, headline, ranked, remarks, functools.partial(noise_costs, probe, rng, inputs)
-    )
+        costs = StateCandidates(task, base, observables, budget, seed)
+        best, rank = costs.best(), costs.ranked
+        probes = [task.in_frame(Z(wire)) for wire in range(task.circuit.num_wires)]
+    else:
+        base, terms = task.model(noise, seed, threads=threads), task.cost.terms
+        verdict = Verdict(True, 0.0, 0.0, "the energy is the task's own metric")
+        best = of_cost("energy", task.formula, base, verdict, budget, seed)
+        rank = [best].copy
+        probes = [Observable(terms[i::_MOST_PROBES]) for i in range(min(len(terms), _MOST_PROBES))]
+    if math.isnan(best.signal):
+        raise TooLargeError(f"No advice on {best.name}: {best.reason}.")
+    find_costs = functools.partial(noise_costs, sibling(base, base.circuit, probes or [Z(0)]), rng, inputs)
+    if isinstance(task, Supervised):
+        return Advice(best.name, _data_headline(*rank()), rank, _data_remarks, find_costs)
+    remarks = functools.partial(_cost_remarks, budget)
+    return Advice(best.name, _cost_headline(budget, best), rank, remarks, find_costs)
 
 
 def _simplest_that_works(candidate: Candidate) -> tuple:
@@ -139,18 +153,28 @@ def _count(shots: float) -> str:
     return f"{float(f'{shots:.2g}'):,.0f}" if shots < 1e7 else _number(shots)
 
 
-def _explain_costs(ranked: list[Candidate], budget: Budget) -> tuple[str, list[str]]:
+def _means(budget: Budget, best: Candidate) -> str:
+    if budget.shots is None or math.isnan(best.shots):
+        return "on exact values"
+    return f"with {budget.shots:,} shots and {budget.steps:,} steps"
+
+
+def _cost_headline(budget: Budget, best: Candidate) -> str:
+    means = _means(budget, best)
+    if best.trainable:
+        return f"Use {best.name}: a low cost solves the task, and it has signal enough {means}."
+    remedy = "Use" if budget.shots is None else "Take more shots, or use"
+    return (
+        f"No faithful cost has signal enough {means}; {best.name} comes closest. "
+        f"{remedy} fewer layers or less noise."
+    )
+
+
+def _cost_remarks(budget: Budget, ranked: list[Candidate]) -> list[str]:
     best = ranked[0]
-    means, price = "on exact values", "and it has too many bases to price in shots"
+    means, price = _means(budget, best), "and it has too many bases to price in shots"
     if not math.isnan(best.shots):
         price = f"which takes {_count(best.shots)} shots per evaluation to tell from shot noise in one step"
-        means = f"with {budget.shots:,} shots and {budget.steps:,} steps" if budget.shots else means
-    if best.trainable:
-        headline = f"Use {best.name}: a low cost solves the task, and it has signal enough {means}."
-    else:
-        remedy = "Use" if budget.shots is None else "Take more shots, or use"
-        headline = f"No faithful cost has signal enough {means}; {best.name} comes closest. "
-        headline += f"{remedy} fewer layers or less noise."
     remarks = [
         f"{best.name} is {best.formula}. It is faithful: {best.reason}. At random weights its gradient is "
         f"typically {_number(best.signal)}, {price}."
@@ -174,19 +198,24 @@ def _explain_costs(ranked: list[Candidate], budget: Budget) -> tuple[str, list[s
             alike.setdefault(f"{'trainable but ' * c.trainable}{faith}: {c.reason}", []).append(c.name)
         elif not c.trainable:
             alike.setdefault(f"faithful, but too flat to train reliably {means}", []).append(c.name)
-    return headline, remarks + [
+    return remarks + [
         f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} {words}." for words, names in alike.items()
     ]
 
 
-def _explain_data(ranked: list[Candidate]) -> tuple[str, list[str]]:
-    best, other = ranked
+def _data_headline(best: Candidate, other: Candidate) -> str:
     if math.isinf(best.shots):
-        return "No measurement helps: nothing of the labels reaches the outcomes. Reduce the noise.", []
+        return "No measurement helps: nothing of the labels reaches the outcomes. Reduce the noise."
     needs = f"the labels show in {_count(best.shots)} shots, against {_count(other.shots)} for {other.name}"
     choice = f"Use {best.name}" if best.trainable else f"The signal is too faint; {best.name} comes closest"
-    headline = f"{choice}: untrained, {needs}."
-    return headline, [
+    return f"{choice}: untrained, {needs}."
+
+
+def _data_remarks(ranked: list[Candidate]) -> list[str]:
+    best = ranked[0]
+    if math.isinf(best.shots):
+        return []
+    return [
         f'measurement="{best.name}" reads {best.formula}. The figures are for random weights, and training '
         "usually lowers the shots. Plain z comes first where 100 shots suffice, since it has less to fit."
     ]

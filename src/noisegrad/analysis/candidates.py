@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -11,15 +12,18 @@ import numpy as np
 from noisegrad.analysis.common import random_gradients, random_weights, sibling
 from noisegrad.analysis.faithfulness import Verdict, judge
 from noisegrad.analysis.shots import measurement_variance
-from noisegrad.circuit import Observable, Probabilities, Z
+from noisegrad.circuit import Observable
 from noisegrad.engine import Model
 from noisegrad.errors import NoisegradError, TooLargeError
-from noisegrad.learn import OBSERVABLES, StatePreparation
+from noisegrad.learn import OBSERVABLES, StatePreparation, cost_observable
+from noisegrad.learn.network import LEARNED_SHOTS, readings
 from noisegrad.learn.preprocessing import fit_scaler
-from noisegrad.learn.supervised import _LEARNED_WIRES, Supervised
+from noisegrad.learn.supervised import LEARNED_WIRES, Supervised
 
 DRAWS = 64
-PREDICTION_SHOTS = 10_000
+# The widest window whose gradient Adam follows on exact values, however wide the circuit is.
+_WIDE_WINDOW = "16-local"
+_FEW_SHOTS = 15
 _ROWS = 100
 _ROUNDING = 1e-14
 
@@ -55,7 +59,7 @@ class Budget(NamedTuple):
     steps: int
 
     def suffices(self, signal: float, shots: float, tightness: float = 0.0) -> bool:
-        """Whether Adam makes headway. The constants were fitted on seed 0 of benchmarks/advice.py.
+        """Whether Adam makes headway. The constants were fitted on benchmarks/advice.py.
 
         On exact values it stalls once the gradient is far below its ε of 1e-8. With shots it averages over
         the steps; a cost near the fidelity itself needs a margin to do better than a looser one.
@@ -64,12 +68,15 @@ class Budget(NamedTuple):
             return signal * self.steps > 4e-8
         return shots * max(0.5, tightness / 0.15) <= self.shots * self.steps
 
+    def ample(self, candidate: Candidate) -> bool:
+        return self.suffices(candidate.signal, candidate.shots, candidate.tightness)
+
     def merit(self, candidate: Candidate) -> tuple:
         """A key to sort by: faithful costs first and, of those with signal to spare, the tightest.
 
         A tight cost has fewer false minima, and under noise its minimum is nearer the best fidelity.
         """
-        ample = self.suffices(candidate.signal, candidate.shots, candidate.tightness)
+        ample = self.ample(candidate)
         per_shot = math.inf if math.isnan(candidate.shots) else candidate.shots
         faith = [True, None, False].index(candidate.faithful)
         return (
@@ -101,24 +108,63 @@ def _median_shots(deviations: np.ndarray, signals: np.ndarray) -> float:
         return max(1.0, float(np.median(np.where(signals > 0, (deviations / signals) ** 2, np.inf))))
 
 
-def for_state(task: StatePreparation, base: Model, extra: Any, budget: Budget, seed: int) -> list[Candidate]:
-    """The named costs, the task's own and the `extra` ones. `base` is the task's model under the noise."""
-    qubits = task.circuit.num_wires
-    named = [name for name in OBSERVABLES if not (name[0].isdigit() and int(name[0]) >= qubits)]
-    wanted: dict[str, Any] = {name: name for name in named} | _by_name(extra)
-    if not any(given is task.observable for given in wanted.values()):
-        wanted[task.observable if isinstance(task.observable, str) else "yours"] = task.observable
-    found = []
-    for name, given in wanted.items():
-        plain = StatePreparation(task.circuit, given)
-        verdict = judge(plain.cost, qubits)
-        model = sibling(base, base.circuit, task.in_frame(plain.cost))
+class StateCandidates:
+    """The named costs, the task's own and the `extra` ones. `base` is the task's model under the noise.
+
+    A cost is simulated only when it is asked for, and the best one is usually found after one or two.
+    """
+
+    def __init__(self, task: StatePreparation, base: Model, extra: Any, budget: Budget, seed: int) -> None:
+        self._task, self._base, self._budget, self._seed = task, base, budget, seed
+        qubits = task.circuit.num_wires
+        wanted: dict[str, Any] = {name: name for name in (*OBSERVABLES, _WIDE_WINDOW) if _fits(name, qubits)}
+        wanted |= _by_name(extra)
+        if not any(given is task.observable for given in wanted.values()):
+            wanted[task.observable if isinstance(task.observable, str) else "yours"] = task.observable
+        self._plain = {name: StatePreparation(task.circuit, given) for name, given in wanted.items()}
+        self._verdicts = {
+            name: _judge_named(given, qubits) if isinstance(given, str) else judge(given, qubits)
+            for name, given in wanted.items()
+        }
+        self._measure = functools.cache(self._candidate)
+
+    def _candidate(self, name: str) -> Candidate:
+        plain, verdict = self._plain[name], self._verdicts[name]
+        model = sibling(self._base, self._base.circuit, self._task.in_frame(plain.cost))
         if model.plan.program is None:
             reason = f"simulating it keeps {model.plan.live_qubits} qubits live, which is too many"
-            found.append(Candidate(name, plain.formula, math.nan, math.nan, False, *verdict[:3], reason))
-        else:
-            found.append(of_cost(name, plain.formula, model, verdict, budget, seed))
-    return found
+            return Candidate(name, plain.formula, math.nan, math.nan, False, *verdict[:3], reason)
+        return of_cost(name, plain.formula, model, verdict, self._budget, self._seed)
+
+    def best(self) -> Candidate:
+        """The tightest faithful cost with signal to spare, or else the one with the most signal per shot."""
+        faithful = [name for name, verdict in self._verdicts.items() if verdict.faithful]
+        faithful.sort(key=lambda name: -round(self._verdicts[name].tightness, 9))
+        best = next((c for c in map(self._measure, faithful) if self._budget.ample(c)), None)
+        if best is None:
+            return min(map(self._measure, faithful), key=self._budget.merit)
+        if self._budget.shots and best.name != faithful[0] and "local" in faithful:
+            # A signal this clear means that the qubits barely interact, so a window only adds shot noise.
+            local = self._measure("local")
+            if local.shots <= min(_FEW_SHOTS, best.shots):
+                return local
+        return best
+
+    def ranked(self) -> list[Candidate]:
+        """All of them, the best first."""
+        best = self.best()
+        return sorted(map(self._measure, self._plain), key=lambda c: (c is not best, self._budget.merit(c)))
+
+
+def _fits(name: str, qubits: int) -> bool:
+    """A window of all the qubits would only repeat `z`."""
+    window = name.partition("-")[0]
+    return not window.isdigit() or int(window) < qubits
+
+
+@functools.lru_cache(maxsize=256)
+def _judge_named(name: str, qubits: int) -> Verdict:
+    return judge(cost_observable(name, qubits), qubits)
 
 
 def _by_name(extra: Any) -> dict[str, Any]:
@@ -150,23 +196,20 @@ def for_data(task: Supervised, base: Model, budget: Budget, seed: int) -> list[C
     centred, qubits = targets - targets.mean(axis=0), task.circuit.num_wires
     explain = centred @ np.linalg.pinv(centred)
     scored = range(qubits if task.layer_after else min(targets.shape[1], qubits))
-    readings: dict[str, tuple[str, list[Any]]] = {
-        "z": ("⟨Z⟩ of a qubit for each score", [Z(wire) for wire in scored]),
-        "learned": (
-            "a trained basis, and a trained weight for each outcome",
-            [Probabilities(range(min(qubits, _LEARNED_WIRES)))],
-        ),
+    choices = {
+        "z": ("⟨Z⟩ of a qubit for each score", scored),
+        "learned": ("a trained basis, and a trained weight for each outcome", range(qubits)[:LEARNED_WIRES]),
     }
     found = []
-    for name, (formula, outputs) in readings.items():
-        values = sibling(base, base.circuit, outputs).lockstep(weights, inputs)
+    for name, (formula, wires) in choices.items():
+        values = sibling(base, base.circuit, readings(name, wires)).lockstep(weights, inputs)
         level = values.mean(axis=1, keepdims=True)
         moved = ((explain @ (values - level)) ** 2).mean(axis=1)
         moved[moved < _ROUNDING**2] = 0
         one_shot = np.maximum(1 - level**2 if name == "z" else level, _ROUNDING)[:, 0]
         shots = _median_shots(np.ones(DRAWS), np.sqrt((moved / one_shot).sum(axis=1)))
         signal = float(np.median(np.sqrt(moved.sum(axis=1))))
-        enough = shots <= (task.prediction_shots or budget.shots or PREDICTION_SHOTS)
+        enough = shots <= (task.prediction_shots or budget.shots or LEARNED_SHOTS)
         found.append(
             Candidate(name, formula, signal, shots, enough, True, 0.0, 0.0, "its loss is on the labels")
         )

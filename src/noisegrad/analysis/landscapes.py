@@ -12,13 +12,14 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from noisegrad.analysis.common import check_scalar, primitives, weights_of
-from noisegrad.circuit import Circuit, NoiseModel, checks
+from noisegrad.circuit import Circuit, checks
 from noisegrad.circuit.channels import canonical
 from noisegrad.engine import Model
 from noisegrad.engine.arguments import check_settings, real_array
 from noisegrad.errors import NoisegradError, unknown
 from noisegrad.learn.device import Device, Placed
 from noisegrad.learn.draws import Seeds
+from noisegrad.learn.noise_text import Noise, parse_noise
 from noisegrad.learn.settings import Settings
 from noisegrad.learn.task import Task
 
@@ -78,7 +79,7 @@ class Landscape:
 
 def landscape(
     subject: Task | Model,
-    noise: NoiseModel | None = None,
+    noise: Noise = None,
     *,
     x: Any = "rx",
     y: Any = "ry",
@@ -98,7 +99,9 @@ def landscape(
         centre: Weights, such as trained ones. Zeros by default.
         seed: Picks random directions, and a task's random target, split and classical layers.
     """
-    if not isinstance(subject, Task):
+    if isinstance(subject, Task):
+        noise = parse_noise(noise, subject.placement)
+    else:
         check_scalar(subject, "landscape takes a task or")
         if noise is not None:
             raise NoisegradError("A model brings its own noise. Pass model.with_noise(noise), or a task.")

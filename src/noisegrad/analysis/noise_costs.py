@@ -8,7 +8,7 @@ import numpy as np
 
 from noisegrad.analysis.common import affordable_draws, random_weights
 from noisegrad.engine import Model
-from noisegrad.learn.device import _NOT_AMOUNTS
+from noisegrad.learn.device import NOT_AMOUNTS
 
 # Just short of full strength, where a derivative may diverge or no signal is left to differentiate.
 _NEARLY = 0.999
@@ -37,7 +37,7 @@ def noise_costs(model: Model, rng: np.random.Generator, inputs: np.ndarray | Non
 
     Those whose effect is within 2.5 standard errors of zero are left out.
     """
-    amounts = np.array([site.parameter not in _NOT_AMOUNTS for site in model.sites], bool)
+    amounts = np.array([site.parameter not in NOT_AMOUNTS for site in model.sites], bool)
     if not model.strengths[amounts].any():
         return []
     strengths, operations = model.strengths * np.where(amounts, _NEARLY, 1), model.circuit.operations

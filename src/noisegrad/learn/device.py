@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from noisegrad.engine import Model
 
 # These say what a channel relaxes towards and how fast, not how much of it is applied.
-_NOT_AMOUNTS = ("t1", "t2", "excited")
+NOT_AMOUNTS = ("t1", "t2", "excited")
 
 
 def _constants(operation: Operation) -> list[tuple[str, float]]:
@@ -62,11 +62,11 @@ class Device:
         amounts, ceilings = [], np.full(self._full.shape, np.inf)
         for op in self.circuit.operations:
             names = [name for name, _ in _constants(op)]
-            amounts += [op.kind.role == "channel" and name not in _NOT_AMOUNTS for name in names]
+            amounts += [op.kind.role == "channel" and name not in NOT_AMOUNTS for name in names]
             chances = [
                 len(amounts) - len(names) + i
                 for i, name in enumerate(names)
-                if name not in (*_NOT_AMOUNTS, "time")
+                if name not in (*NOT_AMOUNTS, "time")
             ]
             ceilings[:, chances] = 1 / np.maximum(self._full[:, chances].sum(axis=1, keepdims=True), 1e-300)
         return np.array(amounts, bool), ceilings

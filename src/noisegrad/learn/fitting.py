@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from noisegrad.circuit import ANSATZE, ENCODINGS, Circuit, NoiseModel
+from noisegrad.circuit import ANSATZE, ENCODINGS, Circuit
 from noisegrad.circuit.ansatz import reuploading
 from noisegrad.errors import NoisegradError, unknown
 from noisegrad.learn.data import Dataset, as_dataset
 from noisegrad.learn.evaluation import summarise, trained_network
 from noisegrad.learn.heads import Affine
-from noisegrad.learn.noise_text import parse_noise
+from noisegrad.learn.noise_text import Noise, parse_noise
 from noisegrad.learn.predictor import Predictor
 from noisegrad.learn.record import Run, Training
 from noisegrad.learn.sampler import MAX_TABLE_WIRES
@@ -27,8 +27,6 @@ from noisegrad.learn.training import Progress, train_runs
 KINDS: dict[str, type[Supervised]] = {"classify": Classification, "regress": Regression}
 _DEFAULTS = {"learning_rate": 0.02, "steps": 300, "batch_size": 128}
 _DEFAULT_QUBITS = 4
-
-Noise = NoiseModel | str | Sequence[str] | None
 
 
 def fit(

@@ -8,6 +8,8 @@ from typing import Any
 from noisegrad.circuit import NoiseModel, channels
 from noisegrad.errors import NoisegradError
 
+Noise = NoiseModel | str | Sequence[str] | None
+
 
 def add_channel(noise: NoiseModel, channel: str, strength: Any, placement: Sequence[str]) -> NoiseModel:
     """Add a channel at `placement`. Readout error and two-qubit channels have a place of their own."""
@@ -17,9 +19,7 @@ def add_channel(noise: NoiseModel, channel: str, strength: Any, placement: Seque
     )
 
 
-def parse_noise(
-    noise: NoiseModel | str | Sequence[str] | None, placement: Sequence[str], onto: NoiseModel | None = None
-) -> NoiseModel | None:
+def parse_noise(noise: Noise, placement: Sequence[str], onto: NoiseModel | None = None) -> NoiseModel | None:
     """The model for texts such as "depolarizing:0.02", "readout:0.01,0.03" or "bit_flip:0.1@layers".
 
     The rules are added to `onto`, if that is given.
@@ -37,7 +37,7 @@ def parse_noise(
         except ValueError:
             raise NoisegradError(
                 f"Cannot read the noise {text!r}. Write channel:strength, as in depolarizing:0.02, "
-                "with an optional @placement."
+                "with an optional @placement, or give a NoiseModel."
             ) from None
         if places:
             model.add(channel, strength, after=places.split(","))

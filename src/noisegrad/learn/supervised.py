@@ -23,7 +23,7 @@ from noisegrad.learn.task import Objective, Task
 MEASUREMENTS = ("z", "learned")
 THRESHOLDS = ("trained", "midway")
 MAX_CLASSES = 1_000
-_LEARNED_WIRES = 6
+LEARNED_WIRES = 6
 _BASELINE_ROWS = 5_000
 
 
@@ -107,7 +107,7 @@ class Supervised(Task):
     def read_wires(self) -> range:
         """The wires whose readings make the prediction."""
         if self.measurement == "learned":
-            return range(min(self.circuit.num_wires, _LEARNED_WIRES))
+            return range(min(self.circuit.num_wires, LEARNED_WIRES))
         return range(self.circuit.num_wires if self.layer_after else self.targets.shape[1])
 
     @property

@@ -19,7 +19,7 @@ from noisegrad.errors import NoisegradError, TooLargeError, unknown
 from noisegrad.learn.device import Device, Placed
 from noisegrad.learn.draws import Seeds
 from noisegrad.learn.loop import Loop
-from noisegrad.learn.noise_text import add_channel
+from noisegrad.learn.noise_text import Noise, add_channel, parse_noise
 from noisegrad.learn.record import Run, Training
 from noisegrad.learn.settings import Settings, check_count
 from noisegrad.learn.task import Task
@@ -62,7 +62,7 @@ def train(
     *,
     strengths: float | Iterable[float] | None = None,
     seeds: int | Iterable[int] = 1,
-    test_noise: NoiseModel | None = None,
+    test_noise: Noise = None,
     resume: Mapping[str, np.ndarray] | None = None,
     on_step: Callable[[Progress], object] | None = None,
     threads: int | None = None,
@@ -72,8 +72,8 @@ def train(
     """Train `task` once for each seed under each noise, in lockstep.
 
     Args:
-        noise: A `NoiseModel`, a list of them, or the name of a channel, which is placed at
-            `task.placement` with each of `strengths`.
+        noise: A `NoiseModel`, a list of them to compare, text like "depolarizing:0.02", or the name of a
+            channel, with `strengths`. Channels given by name are placed at `task.placement`.
         seeds: The seeds, or how many to take from 0 upwards.
         test_noise: Another noise to score the trained circuits under. `NoiseModel()` is noise-free.
         resume: What `Progress.checkpoint()` gave in an earlier call with the same arguments.
@@ -92,6 +92,7 @@ def train(
     seeds = list(itertools.islice(seeds, MAX_RUNS + 1))
     models, labels = _noise_axis(task, noise, strengths)
     check_count("The number of runs", len(models) * len(seeds), 1, MAX_RUNS)
+    test_noise = parse_noise(test_noise, task.placement)
     runs = [Run(seed, model, test_noise) for model in models for seed in seeds]
     training = train_runs(
         task, runs, Settings(**options), resume=resume, on_step=on_step, threads=threads, memory=memory
@@ -144,17 +145,18 @@ def train_runs(
 
 def _noise_axis(task: Task, noise: Any, strengths: Any) -> tuple[list[NoiseModel | None], dict[str, list]]:
     """The noise models to train under, and the columns that name them."""
-    if isinstance(noise, str) != (strengths is not None):
+    by_name = isinstance(noise, str) and ":" not in noise
+    if by_name != (strengths is not None):
         raise NoisegradError(
             "A channel's name and strengths go together: train(task, 'phase_flip', strengths=[0.1, 0.3])."
         )
-    if isinstance(noise, str):
+    if by_name:
         levels = list(strengths) if isinstance(strengths, Iterable) else [strengths]
         models = [add_channel(NoiseModel(), noise, level, task.placement) for level in levels]
         return list(models), {"channel": [noise] * len(levels), "strength": levels}
     if isinstance(noise, (list, tuple)):
         return list(noise), {"noise": list(range(len(noise)))}
-    return [noise], {}
+    return [parse_noise(noise, task.placement)], {}
 
 
 def _check_runs(runs: Sequence[Run], settings: Settings) -> None:
