@@ -3,9 +3,10 @@
 import pytest
 
 import noisegrad as ng
-from noisegrad.report import check_report, claims
+from noisegrad.report import claims
 from noisegrad.report.sweep import Sweep
-from noisegrad.study.source import bundled, read
+from noisegrad.study import source
+from noisegrad.study.spec import read_spec
 
 
 def survival(settings, seed):
@@ -35,9 +36,10 @@ def sweep(run):
             "partly",
             "0.250 to 0.750",
         ),
-        ({"where": {"qubits": 4}, "at_least": 0}, "not tested", "no cell"),
+        ({"where": {"kind": "state"}, "at_least": 0}, "not tested", "no cell"),
+        ({"where": {"kind": "function"}, "at_least": 0}, "agrees", "in 7 cells"),
         ({"metric": "absent", "at_least": 0}, "not tested", "no cell"),
-        ({"minus": {"qubits": 4}, "at_least": 0}, "not tested", "no cell"),
+        ({"minus": {"kind": "state"}, "at_least": 0}, "not tested", "no cell"),
     ],
 )
 def test_a_claim_is_judged_by_the_data(sweep, claim, verdict, ours):
@@ -63,12 +65,18 @@ def test_a_published_table_is_compared_cell_by_cell(sweep):
         ({"claim": [{"says": "So.", "at_most": float("nan")}]}, "finite"),
         ({"published": {"name": "I", "learns": []}}, "needs `threshold`"),
         ({"figure": [{"kind": "pie"}]}, "'trend', 'curves' or 'heatmap'"),
+        ({"claim": [{"says": "So.", "at_most": 1, "where": {"qbits": 4}}]}, "Did you mean 'qubits'"),
+        ({"figure": [{"kind": "trend", "x": "strenght"}]}, "Did you mean 'strength'"),
         ({"formats": "gif"}, "'svg', 'pdf' or 'png'"),
     ],
 )
 def test_a_faulty_table_is_refused_with_its_cause(table, message):
     with pytest.raises(ng.NoisegradError, match=message):
-        check_report(table)
+        ng.Study(report=table)
+
+
+def test_a_metric_that_no_run_has_is_named_at_the_top(sweep, read):
+    assert "Unknown metric 'scroe'. Did you mean 'score'?" in read(sweep(metrics=["scroe"]).results)
 
 
 def settings_in(value, key=None):
@@ -82,10 +90,10 @@ def settings_in(value, key=None):
     )
 
 
-@pytest.mark.parametrize("name", bundled())
+@pytest.mark.parametrize("name", source.bundled())
 def test_bundled_selections_name_real_settings(name):
-    tables = read(bundled()[name])
-    spec = check_report(tables.pop("report"))
+    tables = source.read(source.bundled()[name])
+    spec = read_spec(tables.pop("report"))
     assert spec.claim or spec.note or spec.figure
     for part in (*spec.claim, *spec.note, *spec.figure):
         assert settings_in(part.where) <= settings_in(tables) | {("channel", "none")}

@@ -168,3 +168,13 @@ def test_a_saved_model_has_a_report(tmp_path, read, labels):
     assert "classical baseline" in text and HOSTILE in text and "0.020" in text
     drawn = figures(tmp_path)
     assert "b_c" in drawn["confusion"] if len(labels) == 2 else "True y" in drawn["predictions"]
+
+
+def test_depth_and_placement_are_compared(run, read):
+    hamiltonian = {"X0 X1": 1, "Z0 Z1": -0.5}
+    noise = {"channel": "depolarizing", "strength": [0.1, 0.2], "after": ["gates", "layers"]}
+    task = {"kind": "ground-state", "hamiltonian": hamiltonian}
+    text = read(run(task=task, circuit={"layers": [2, 4]}, noise=noise, train={"seeds": 3}))
+    assert "Noise after layers gives the best energy" in text
+    assert "2 layers at 0.1 and 2 layers at 0.2" in text
+    assert "X₀X₁ − 0.5 Z₀Z₁" in text

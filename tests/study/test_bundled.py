@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import noisegrad as ng
-from noisegrad.report import check_report
 from noisegrad.study import source
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -15,9 +14,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 @pytest.mark.parametrize("name", source.bundled())
 def test_bundled_studies_are_valid(name):
-    study = ng.Study(name)
-    check_report(study.report)
-    assert len(study) >= 400
+    assert len(ng.Study(name)) >= 400
 
 
 @pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.toml")), ids=lambda file: file.stem)

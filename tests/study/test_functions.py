@@ -2,12 +2,15 @@
 
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import noisegrad as ng
+from noisegrad.study import estimate
 from noisegrad.study.identity import fingerprint
 
 
@@ -93,6 +96,43 @@ def test_a_change_to_anything_that_the_function_uses_runs_it_again(tmp_path, mon
     assert (tmp_path / "calls.log").read_text() == ".."
     (tmp_path / changed).write_text(files[changed].replace("1", "2"))
     assert sums() == [7, 7]
+
+
+@pytest.mark.parametrize(("rate", "steps"), [("2", "01234"), ("3", "01201234")])
+def test_a_call_resumes_from_its_checkpoint_unless_its_files_changed(tmp_path, monkeypatch, rate, steps):
+    monkeypatch.chdir(tmp_path)
+
+    def train(settings, seed, checkpoint):
+        state = checkpoint.load() or {"step": 0, "x": np.ones(2), "rate": int(Path("rate").read_text())}
+        for step in range(state["step"], 5):
+            if step == 3 and Path("stop").exists():
+                raise KeyboardInterrupt
+            state |= {"step": step + 1, "x": state["x"] * state["rate"]}
+            with open("steps", "a") as log:
+                log.write(str(step))
+            checkpoint.save(**state)
+        return {"x": state["x"][0]}
+
+    Path("rate").write_text("2")
+    Path("stop").touch()
+    with pytest.raises(KeyboardInterrupt):
+        run("out", train, 1)
+    Path("stop").unlink()
+    Path("rate").write_text(rate)
+    assert run("out", train, 1).runs["x"].item() == int(rate) ** 5
+    assert Path("steps").read_text() == steps
+    assert not list(Path("out/.checkpoints").iterdir())
+    Path("rate").write_text("1")
+    assert run("out", train, 1).runs["x"].item() == 1
+
+
+@pytest.mark.parametrize(("seconds", "limit"), [(0.05, 300), (600, 0.05)])
+def test_a_dry_run_times_trial_calls_and_stops_a_long_one(monkeypatch, seconds, limit):
+    monkeypatch.setattr(estimate, "CALL_SECONDS", limit)
+    task = {"kind": "function", "function": lambda settings, seed: time.sleep(seconds) or {"x": 1}}
+    cost = ng.Study(task=task, train={"seeds": 1000}).estimate()
+    assert cost.seconds >= 50
+    assert ("at least" in str(cost)) == (seconds > limit)
 
 
 def test_closures_count_and_comments_do_not():

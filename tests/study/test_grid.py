@@ -120,6 +120,7 @@ def test_functions_of_one_name_stay_apart():
         ({"train": {"seeds": [1, -1]}}, "seeds"),
         ({"train": {"steps": -1}}, "steps is -1"),
         ({"landscape": {"where": {"qubit": 4}}}, "Unknown axis"),
+        ({"task": {"kind": "ground-state", "hamiltonian": {}}}, "table is empty"),
         ({"variant": [{"name": "a"}, {"name": "a"}]}, "different name"),
     ],
 )
@@ -150,7 +151,13 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"[task\n", "line 1"), (b"", "no settings"), ("a = 1".encode("utf-16"), "UTF-8")],
+    [
+        (b"[[noise]]\n[[noise]]", "noise.rule"),
+        (b"a." * 2000 + b"a = 1", "deep"),
+        (b"[task\n", "line 1"),
+        (b"", "no settings"),
+        ("a = 1".encode("utf-16"), "UTF-8"),
+    ],
 )
 def test_unreadable_files_get_a_message(tmp_path, content, message):
     (tmp_path / "study.toml").write_bytes(content)

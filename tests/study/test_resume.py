@@ -139,6 +139,40 @@ def test_a_full_disk_gets_a_message_and_loses_nothing_saved(tmp_path, monkeypatc
     pd.testing.assert_frame_equal(resumed, direct, check_exact=True)
 
 
+@pytest.mark.parametrize(("name", "limit"), [("runs.csv", 100), (".svg", 100), ("report.html", None)])
+def test_a_disk_that_fills_under_an_output_leaves_the_old_one_whole(tmp_path, name, limit):
+    resource = pytest.importorskip("resource")
+    results = run(ng.Study(circuit={"qubits": 1}, train={"steps": 2, "seeds": 1}), tmp_path)
+    page = ng.write_report(results)
+
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    before, limits = files(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(ng.NoisegradError, match=f"Cannot write .*{name}.*free space"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit or page.stat().st_size - 1, limits[1]))
+        try:
+            results.write_csv() if name == "runs.csv" else ng.write_report(results)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert files() == before
+
+
+@pytest.mark.parametrize(
+    "change", [None, "UPDATE runs SET curves = x'00'", "UPDATE grid SET axes = '{'", "DROP TABLE runs"]
+)
+def test_a_damaged_store_gets_a_message(tmp_path, change):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/store-1", tmp_path, dirs_exist_ok=True)
+    file = tmp_path / "store.sqlite"
+    if change is None:
+        file.write_bytes(file.read_bytes()[:-8])
+    else:
+        with contextlib.closing(sqlite3.connect(file)) as database, database:
+            database.execute(change)
+    with pytest.raises(ng.NoisegradError, match="damaged"):
+        ng.Results(tmp_path).curves()
+
+
 def test_a_second_runner_is_turned_away(tmp_path):
     with ledger.claim(tmp_path), pytest.raises(ng.NoisegradError, match="Another process"):
         run(study(), tmp_path)

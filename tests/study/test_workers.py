@@ -9,7 +9,7 @@ import pytest
 from distributed import LocalCluster
 
 import noisegrad as ng
-from noisegrad.study import jobs, ledger
+from noisegrad.study import jobs, ledger, pools
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +50,15 @@ def test_workers_survive_a_death(study, expected, tmp_path, monkeypatch):
     killed = kill_a_worker_midway(monkeypatch, workers)
     results = study.run(tmp_path, workers=2, progress=False)
     assert killed and results.complete and not workers()
+    pd.testing.assert_frame_equal(results.curves(), expected, check_exact=True)
+
+
+def test_a_long_study_moves_to_workers_by_itself(study, expected, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(pools, "TRIAL_SECONDS", 0.005)
+    monkeypatch.setattr(pools, "_YOUNG_SECONDS", 60)
+    monkeypatch.setattr(pools, "_room", lambda: 2)
+    results = study.run(tmp_path)
+    assert "2 workers" in capsys.readouterr().err
     pd.testing.assert_frame_equal(results.curves(), expected, check_exact=True)
 
 

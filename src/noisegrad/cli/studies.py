@@ -26,20 +26,19 @@ def run(
     Args:
         study: A TOML file, or the name of a bundled study.
         out: The directory for the report, runs.csv and the store.
-        workers: The number of processes to run on.
+        workers: The number of processes to run on. By default, one per core once that pays.
         scheduler: The address of a Dask scheduler to run on.
-        dry_run: Only count the runs and estimate their time and memory.
+        dry_run: Only count the runs, and estimate their time and memory from a short trial.
     """
-    from noisegrad.report import check_report, write_report
     from noisegrad.study import Study
     from noisegrad.study.progress import Bar
 
     if out is None and not dry_run:
         raise NoisegradError("Say where the results go, as in --out results.")
     plan = Study(study)
-    check_report(plan.report)
     if dry_run or out is None:
-        Bar(visible=True).warm_up()
+        if plan.kind != "function":
+            Bar(visible=True).warm_up()
         print(plan.estimate(out, workers=workers))
         return 0
     if plan.kind == "function" and workers is None and scheduler is None:
@@ -49,6 +48,9 @@ def run(
         # Dask logs a lost scheduler with tracebacks; the study says so in a line.
         logging.disable(logging.ERROR)
     results = plan.run(out, workers=workers, scheduler=scheduler)
+    # Matplotlib loads only now, so that a slip in the file is reported at once.
+    from noisegrad.report import write_report
+
     print(f"Report: {write_report(results)}")
     return 0 if results.complete else 1
 

@@ -79,7 +79,11 @@ def _strengths(sweep: Sweep) -> Point | None:
     if infidelity.empty:
         return None
     places = dict.fromkeys(sweep.describe(cell).placement for cell in sweep.sample() if cell in sweep.noisy)
-    text = f"Here the noise acts {listing(filter(None, places))}, " if any(places) else "Here it comes "
+    text = (
+        f"Here the noise acts {', or '.join(list(filter(None, places))[:6])}, "
+        if any(places)
+        else "Here it comes "
+    )
     text += f"with an average gate infidelity of {span(infidelity)} per channel."
     if "channel" in sweep.axes and "strength" in sweep.cells:
         cells = sweep.cells.loc[infidelity.index]

@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
+from noisegrad.study.spec import Chart
+
 from .budget import SPENT
-from .spec import Chart
 from .sweep import Sweep, thin
 from .words import slug
 

@@ -5,8 +5,9 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
+from noisegrad.study.spec import Claim, Measure, Note
+
 from .page import Point, Section, Verdict
-from .spec import Claim, Measure, Note
 from .sweep import Sweep
 from .words import capital, count, describe, label, listing, number, span
 

@@ -2,12 +2,13 @@
 
 import pandas as pd
 
+from noisegrad.study.spec import Where
+
 from . import paired
 from .page import Point, Table
 from .references import references
-from .spec import Where
-from .sweep import Sweep
-from .words import capital, count, label, listing, number, span
+from .sweep import Sweep, thin
+from .words import capital, count, label, listing, number, setting, span
 
 
 def _named_axes(sweep: Sweep) -> list[str]:
@@ -32,8 +33,25 @@ def comparisons(sweep: Sweep, rank: bool) -> list[Point]:
     """Paired comparisons. `rank` is false where settings must be chosen on other rows than they are scored on."""
     if not (sweep.ranked and sweep.trained):
         return []
-    effects = [paired.effect(sweep, axis) for axis in _named_axes(sweep)[:2] if rank]
+    axes = [*_named_axes(sweep)[:2], *["after"] * ("after" in sweep.axes and "after" in sweep.quiet)]
+    effects = [*(paired.effect(sweep, axis) for axis in axes), _best_depth(sweep)] if rank else []
     return [point for point in (*effects, paired.awareness(sweep), paired.classical(sweep)) if point]
+
+
+def _best_depth(sweep: Sweep) -> Point | None:
+    """The depth that scores best at each strength, since layers add noise as well as reach."""
+    if "layers" not in sweep.axes or sweep.carrier != "strength" or not sweep.numeric("layers"):
+        return None
+    cells = sweep.cells.assign(score=sweep.sign * sweep.centre(sweep.score))
+    scores = cells.pivot_table(index="strength", columns="layers", values="score").dropna()
+    if scores.shape[1] < 2 or scores.empty:
+        return None
+    best = scores.astype(float).idxmax(axis=1)
+    parts = [f"{setting('layers', best[at])} at {label(at)}" for at in thin(list(best.index), 6)]
+    return Point(
+        f"The best depth at each strength: {listing(parts)}.",
+        f"That is by {sweep.what(sweep.score)}, averaged over any other axes.",
+    )
 
 
 def _glance(sweep: Sweep, axes: list[str], where: Where) -> Point | None:

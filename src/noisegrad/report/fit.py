@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from noisegrad.study.spec import read_spec
+
 from . import canvas
 from .cautions import shots
 from .frame import value_range
 from .heatmap import Matrix
 from .page import Block, Listing, Page, Picture, Point, Section, Table, made_with
 from .paired import estimate
-from .spec import check_report
 from .sweep import thin
 from .tables import device_table, settings_table
 from .words import capital, count, label, listing, number, printable, short
@@ -30,7 +31,7 @@ _MOST_CLASSES, _MOST_POINTS = 20, 1500
 
 def write_fit_report(predictor: Predictor, directory: str | Path, formats: Sequence[str] = ()) -> Path:
     """Write report.html and figures/ for what `fit` returned, and return the page's path."""
-    formats = check_report({"formats": formats}).formats
+    formats = read_spec({"formats": formats}).formats
     summary = predictor.summary
     rows = listing(
         f"{amount:,} for {_USES.get(part, part)}" for part, amount in summary["rows"].items() if amount

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from noisegrad.study.spec import Chart
+
 from .page import Picture
-from .spec import Chart
 from .sweep import Point, Sweep, thin
 from .words import capital, label, listing, short, slug
 

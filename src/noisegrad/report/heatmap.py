@@ -11,11 +11,12 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from noisegrad.study.spec import Chart
+
 from . import canvas
 from .claims import published_ticks
 from .frame import UNBOUNDED, Frame, value_range
 from .page import Picture
-from .spec import Chart
 from .sweep import Point, Sweep
 from .words import capital, label, number, short
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from noisegrad.study.results import Analysis
+from noisegrad.study.spec import Chart
 
 from . import canvas
 from .frame import Frame, value_range
 from .heatmap import Matrix, side
 from .page import Block, Picture, Section, Table
-from .spec import Chart
 from .sweep import Sweep, thin
 from .words import capital, label, number, slug
 

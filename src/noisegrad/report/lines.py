@@ -7,11 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon
 
+from noisegrad.study.spec import Chart
+
 from . import canvas
 from .frame import value_range
 from .page import Picture
 from .panels import Layout, Line, Panel
-from .spec import Chart
 from .sweep import Sweep
 from .words import capital, label, short, together
 

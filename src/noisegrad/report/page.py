@@ -1,7 +1,7 @@
 """The parts of a report, and how they become report.html and figures/."""
 
 import base64
-import os
+import io
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +9,8 @@ from pathlib import Path
 
 import jinja2
 from matplotlib.figure import Figure
+
+from noisegrad.study.store import replacing
 
 from .words import slug
 
@@ -97,7 +99,7 @@ class Page:
         """Write report.html, and each figure to figures/ as SVG and in `formats`."""
         folder, path = directory / "figures", directory / "report.html"
         folder.mkdir(parents=True, exist_ok=True)
-        _remove_figures_of(path, folder)
+        earlier = _figures_of(path)
         formats = list(dict.fromkeys(["svg", *formats]))
         taken: set[str] = set()
         for picture in (b for s in self.sections for b in s.blocks if isinstance(b, Picture)):
@@ -114,12 +116,11 @@ class Page:
         )
         environment.filters.update(slug=slug, kind=lambda block: type(block).__name__)
         html = environment.get_template("page.html").render(page=self, formats=formats, ppi=_PIXELS_PER_INCH)
-        draft = path.with_name(f".report.{os.getpid()}.partial")
-        try:
+        with replacing(path) as draft:
             draft.write_text(html, encoding="utf-8", errors="replace")
-            return draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        for name in earlier - _figures_of(path):
+            (folder / name).unlink(missing_ok=True)
+        return path
 
 
 def made_with(versions: Mapping[str, str]) -> str:
@@ -129,14 +130,15 @@ def made_with(versions: Mapping[str, str]) -> str:
 def _save(picture: Picture, folder: Path, formats: Sequence[str]) -> None:
     for suffix in formats:
         undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(suffix)
-        picture.figure.savefig(folder / f"{picture.name}.{suffix}", dpi=300, metadata=undated)
-    drawing = (folder / f"{picture.name}.svg").read_bytes()
-    picture.source = "data:image/svg+xml;base64," + base64.b64encode(drawing).decode()
+        drawing = io.BytesIO()
+        picture.figure.savefig(drawing, format=suffix, dpi=300, metadata=undated)
+        with replacing(folder / f"{picture.name}.{suffix}") as draft:
+            draft.write_bytes(drawing.getvalue())
+        if suffix == "svg":
+            picture.source = "data:image/svg+xml;base64," + base64.b64encode(drawing.getvalue()).decode()
 
 
-def _remove_figures_of(report: Path, folder: Path) -> None:
-    """Remove what the previous report drew, so that no stale figure remains and no user's file goes."""
-    if report.is_file():
-        html = report.read_text(encoding="utf-8", errors="replace")
-        for name in re.findall(r'<a href="figures/([\w-]+\.\w+)"', html):
-            (folder / name).unlink(missing_ok=True)
+def _figures_of(report: Path) -> set[str]:
+    """The files that a report drew, as against any of the user's beside them."""
+    html = report.read_text(encoding="utf-8", errors="replace") if report.is_file() else ""
+    return set(re.findall(r'<a href="figures/([\w-]+\.\w+)"', html))

@@ -49,7 +49,7 @@ def effect(sweep: Sweep, axis: str) -> Point | None:
     means = table.mean().sort_values(ascending=sweep.sign < 0, kind="stable")
     (best, second), score = means.index[:2], label(sweep.score)
     gap = sweep.sign * (table[best] - table[second])
-    lead = f"{capital(setting(axis, best))} gives the best {score}."
+    lead = f"{capital('noise ' * (axis == 'after') + setting(axis, best))} gives the best {score}."
     if not interval(gap)[0] > 0:
         lead = f"The seeds do not single out one {label(axis)} as best for {score}."
     scope = "the noisy cells" if len(sweep.noisy) and len(sweep.baselines) else "all cells"

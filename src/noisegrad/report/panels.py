@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from noisegrad.study.spec import Chart
+
 from . import canvas
 from .frame import Frame
 from .references import reference_lines
-from .spec import Chart
 from .sweep import Point, Sweep
 from .words import label
 

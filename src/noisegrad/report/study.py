@@ -4,13 +4,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from noisegrad import learn
+from noisegrad.errors import unknown
 from noisegrad.study import Results
+from noisegrad.study.spec import Chart, read_spec
 
 from . import budget, canvas, cautions, choice, choose, claims, decay, heatmap, landscapes, lines, tables
 from .findings import comparisons, headline
 from .fit import write_fit_report
 from .page import Block, Page, Picture, Point, Section, made_with
-from .spec import Chart, check_report
 from .sweep import Sweep
 from .words import count, label, listing
 
@@ -25,7 +26,7 @@ def write_report(results: Results | str | Path, formats: Sequence[str] = ()) -> 
     """
     if not isinstance(results, Results) and Path(results, "model.json").is_file():
         return write_fit_report(learn.Predictor.load(results), results, formats)
-    formats = check_report({"formats": formats}).formats
+    formats = read_spec({"formats": formats}).formats
     sweep = Sweep(results if isinstance(results, Results) else Results(results))
     with canvas.style():
         return _page(sweep).write(sweep.results.directory, [*sweep.spec.formats, *formats])
@@ -102,4 +103,7 @@ def _alerts(sweep: Sweep) -> list[str]:
         alerts.append(
             f"{count(lost, 'run')} gave no number for {label(sweep.score)}; its statistics skip them."
         )
+    for name in sweep.spec.named_metrics if len(sweep.cells) and not waiting else ():
+        if not sweep.has(name):
+            alerts.append(f"In [report]: {unknown('metric', name, sweep.metrics)}")
     return alerts

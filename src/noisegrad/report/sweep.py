@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from noisegrad.study import Results
+from noisegrad.study.spec import Where, read_spec
 
-from .spec import Where, check_report
 from .words import describe, label, together
 
 Point = dict[str, Any]
@@ -40,7 +40,7 @@ class Sweep:
     """
 
     def __init__(self, results: Results) -> None:
-        self.results, self.runs, self.spec = results, results.runs, check_report(results.report)
+        self.results, self.runs, self.spec = results, results.runs, read_spec(results.report)
         finished = results.cells.loc[self.runs["cell"].unique()]
         self.cells = finished[list(results.axes)].astype(object).map(_plain)
         baseline = finished["baseline"].to_numpy(dtype=bool)
@@ -226,10 +226,13 @@ class Sweep:
         ]
 
     def select(self, where: Where) -> pd.Index:
-        """The cells in a selection. Naming an axis that the study lacks selects nothing."""
+        """The cells in a selection. A setting that is no axis selects all of them or none."""
         chosen = np.ones(len(self.cells), dtype=bool)
         for axis, values in where.items():
-            chosen &= self.cells[axis].isin(values).to_numpy() if axis in self.cells else False
+            if axis in self.cells:
+                chosen &= self.cells[axis].isin(values).to_numpy()
+            else:
+                chosen &= any(value in values for value in self.setting(axis))
         return self.cells.index[chosen]
 
     def hold(self, axes: Iterable[str], where: Where) -> Point:

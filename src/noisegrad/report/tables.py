@@ -7,7 +7,7 @@ import pandas as pd
 
 from .page import Block, Listing, Point, Table
 from .sweep import Sweep, thin
-from .words import capital, count, describe, label, listing, number
+from .words import capital, count, describe, formula, label, listing, number
 
 _MOST_CELLS = 1000
 
@@ -66,11 +66,13 @@ def costs(sweep: Sweep) -> list[Block]:
     axes = [axis for axis in sweep.axes if axis in ("observable", "loss", "hamiltonian", "variant")]
     formulas: dict[str, list[str]] = {}
     for cells in sweep.groups(axes)[:20]:
-        formulas.setdefault(sweep.describe(cells[0]).observable, []).append(sweep.name(cells[0], axes))
+        formulas.setdefault(formula(sweep.describe(cells[0]).observable), []).append(
+            sweep.name(cells[0], axes)
+        )
     if len(formulas) > 1:
-        rows = [[listing(names), formula] for formula, names in formulas.items()]
+        rows = [[listing(names), text] for text, names in formulas.items()]
         return [Table("What training minimises", "", ["Cells", "Cost"], rows)]
-    return [Point("Cost:", formula) for formula in formulas if formula]
+    return [Point("Cost:", text) for text in formulas if text]
 
 
 def _noise(sweep: Sweep) -> Iterator[Table]:
@@ -155,7 +157,9 @@ def setup(sweep: Sweep) -> list[Block]:
             *_noise(sweep),
             *device_table([sweep.describe(cell).device for cell in sample]),
         ]
-        cell = min(sample, key=lambda cell: (cell not in sweep.noisy, sweep.describe(cell).qubits or 0))
+        cell = min(
+            [*sweep.noisy[:1], *sample], key=lambda c: (c not in sweep.noisy, sweep.describe(c).qubits or 0)
+        )
         if drawing := sweep.describe(cell).drawing:
             blocks.append(Listing(f"The circuit with its noise: {sweep.name(cell)}", drawing))
         for name, table in sweep.results.cell_settings(cell).items():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_SUBSCRIPT = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
 def label(value: Any) -> str:
@@ -14,7 +15,7 @@ def label(value: Any) -> str:
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         whole = abs(float(value)) < 1e15 and value % 1 == 0
         return (f"{int(float(value)):,}" if whole else f"{float(value):g}").replace("-", "−")
-    text = str(value)
+    text = "placement" if value == "after" else str(value)
     if re.fullmatch(r"[a-z0-9+]+(_[a-z0-9+]+)*", text):
         text = re.sub(r"\br2$", "R²", text.replace("_", " "))
         return re.sub(r"^transfer (.*(accuracy|R²|fidelity|cost|energy))$", r"\1 under test noise", text)
@@ -86,6 +87,8 @@ def setting(axis: str, value: Any) -> str:
     """One setting as a phrase: "4 qubits", "phase flip", "observable z"."""
     if axis in ("qubits", "layers", "shots", "steps") and isinstance(value, numbers.Real):
         return f"{label(value)} {axis[:-1] if value == 1 else axis}"
+    if axis == "after":
+        return f"after {label(value)}"
     if axis == "channel":
         return "no noise" if value == "none" else label(value)
     if axis == "test_channel":
@@ -103,6 +106,12 @@ def describe(cell: Mapping[str, Any]) -> str:
     return ", ".join(
         setting(axis, cell[axis]) for axis in sorted(cell, key=lambda axis: axis.startswith("test_"))
     )
+
+
+def formula(text: str) -> str:
+    """An observable as a paper would print it: "0.5 Z₀Z₁" for "0.5 * Z(0) @ Z(1)"."""
+    text = re.sub(r"\b([XYZ])\((\d+)\)", lambda match: match[1] + match[2].translate(_SUBSCRIPT), text)
+    return text.replace(" @ ", "").replace(" * ", " ").replace(" - ", " − ").replace("⟨-", "⟨−")
 
 
 def slug(*parts: Any) -> str:

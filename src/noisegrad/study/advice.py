@@ -20,14 +20,19 @@ _CASES_IN_FULL = 2
 
 @dataclass(frozen=True, repr=False)
 class StudyAdvice:
-    """`cases` pairs the axes of each case with its `Advice`. Printed, many cases get a line each."""
+    """`cases` pairs the axes of each case with its `Advice`. Printed, cases with the same advice stand together."""
 
     cases: list[tuple[dict[str, Any], Advice]]
 
     def text(self, full: bool = False) -> str:
         if full or len(self.cases) <= _CASES_IN_FULL:
             return "\n\n".join(f"== {in_words(axes)} ==\n\n{advice}" for axes, advice in self.cases)
-        lines = [f"{in_words(axes)}\n    {advice.headline}" for axes, advice in self.cases]
+        alike: dict[str, list[str]] = {}
+        for axes, advice in self.cases:
+            alike.setdefault(advice.headline, []).append(f"\n    {in_words(axes)}")
+        lines = [headline + "".join(cases) for headline, cases in alike.items()]
+        if len(alike) == 1:
+            lines = [f"In all {len(self.cases):,} cases: {next(iter(alike))}"]
         axes, advice = max(reversed(self.cases), key=lambda case: case[0].get("channel") != "none")
         return "\n".join([*lines, f"\n== In full: {in_words(axes)} ==\n\n{advice}"])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import uuid
 from collections.abc import Callable, Mapping
@@ -24,9 +25,10 @@ T = TypeVar("T")
 class Function(NamedTuple):
     """A user's `run(settings, seed)`. `home` holds the modules that it may import."""
 
-    run: Callable[[dict[str, Any], int], Any]
+    run: Callable[..., Any]
     metric: str | None
     takes_noise: bool
+    takes_checkpoint: bool
     home: Path
     session: str
 
@@ -153,7 +155,9 @@ class Builder:
             files = Files(self._files.folder)
             run = files.function(table.function)
             key = fingerprint((run, sorted(files.reads.digests.items()), self._noisy))
-            return Function(run, table.metric, self._noisy, files.home(table.function), self._session), key
+            resumes = "checkpoint" in inspect.signature(run).parameters
+            home = files.home(table.function)
+            return Function(run, table.metric, self._noisy, resumes, home, self._session), key
 
         function, group = self._once(load, table)
         noise = self._noise(point.settings.noise, None, "")

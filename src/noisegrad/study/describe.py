@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from noisegrad.circuit import Circuit, NoiseModel, average_infidelity
+from noisegrad.circuit import Circuit, average_infidelity
 from noisegrad.learn import Classification, GroundState
 from noisegrad.study.cells import Cell
 
@@ -19,7 +19,10 @@ _infidelity = functools.lru_cache(maxsize=4096)(average_infidelity)
 
 def describe(cell: Cell) -> dict[str, Any]:
     """The fields of a `Description`."""
-    facts: dict[str, Any] = {"noise": _lines(cell.noise), "test_noise": _lines(cell.test_noise)}
+    models = {"noise": cell.noise, "test_noise": cell.test_noise}
+    facts: dict[str, Any] = {
+        name: model.describe().split("; ") for name, model in models.items() if model is not None
+    }
     if cell.noise is not None:
         places = dict.fromkeys(rule.placement for rule in cell.noise.rules)
         few = len(places) <= _LISTED_RULES and not cell.device
@@ -45,13 +48,6 @@ def describe(cell: Cell) -> dict[str, Any]:
         "references": references,
         "device": cell.device,
     }
-
-
-def _lines(noise: NoiseModel | None) -> list[str]:
-    if noise is None:
-        return []
-    listed = 0 < len(noise.rules) <= _LISTED_RULES and not noise.description
-    return [str(rule) for rule in noise.rules] if listed else [noise.describe()]
 
 
 def _drawing(circuit: Circuit) -> str:

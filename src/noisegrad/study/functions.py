@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ import numpy as np
 from noisegrad.circuit import NoiseModel
 from noisegrad.errors import NoisegradError
 from noisegrad.study.cells import Cell
-from noisegrad.study.usercode import Reads, importable
+from noisegrad.study.store import decode, pack, replacing, unpack
+from noisegrad.study.usercode import Reads, has_changed, importable, unwatched
 
 
 @functools.lru_cache(maxsize=16)
@@ -22,15 +24,56 @@ def _reads(session: str, folder: Path) -> Reads:
     return Reads(folder)
 
 
-def call(cell: Cell, seed: int, folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray], dict[str, str]]:
-    """The run's metrics and curves, and the digests of the files that it read."""
+def checkpoint_file(directory: Path, cell: Cell, seed: int) -> Path:
+    return directory / ".checkpoints" / f"{cell.key}-{seed}"
+
+
+class Checkpoint:
+    """Where one call of a user's function keeps its progress. With no file, nothing is kept."""
+
+    def __init__(self, file: Path | None, reads: Reads) -> None:
+        self._file, self._reads = file, reads
+
+    def save(self, **state: Any) -> None:
+        """Keep numbers and arrays by name, in place of the last ones."""
+        arrays = {name: np.asarray(_listed(value)) for name, value in state.items()}
+        for name, array in arrays.items():
+            if array.dtype.kind not in "biufcU":
+                raise NoisegradError(
+                    f"A checkpoint holds numbers, text and arrays; {name!r} is none of those."
+                )
+        if self._file is not None:
+            with unwatched(), replacing(self._file) as draft:
+                draft.parent.mkdir(parents=True, exist_ok=True)
+                draft.write_bytes(json.dumps(self._reads.digests).encode() + b"\n" + pack(arrays))
+
+    def load(self) -> dict[str, Any]:
+        """What this run last saved. It is empty at first, and once a file that the run had read has changed."""
+        if self._file is None or not self._file.is_file():
+            return {}
+        with unwatched():
+            reads, _, arrays = self._file.read_bytes().partition(b"\n")
+            digests = decode(reads.decode(errors="replace"))
+            if any(has_changed(name, digest, self._reads.folder) for name, digest in digests.items()):
+                return {}
+        self._reads.digests |= digests
+        return {name: array if array.ndim else array.item() for name, array in unpack(arrays).items()}
+
+
+def call(
+    cell: Cell, seed: int, folder: Path, directory: Path | None
+) -> tuple[dict[str, Any], dict[str, np.ndarray], dict[str, str]]:
+    """The run's metrics and curves, and the digests of the files that it read. `directory` is the results'."""
     assert cell.function is not None
     settings = copy.deepcopy(cell.settings.settings or {})
     if cell.function.takes_noise:
         settings["noise"] = cell.noise or NoiseModel()
     reads = _reads(cell.function.session, folder)
+    extra = {}
+    if cell.function.takes_checkpoint:
+        extra["checkpoint"] = Checkpoint(directory and checkpoint_file(directory, cell, seed), reads)
     with importable(cell.function.home), reads.watch():
-        returned = cell.function.run(settings, seed)
+        returned = cell.function.run(settings, seed, **extra)
     metrics, curves = _sorted_out(returned)
     if (metric := cell.function.metric) is not None and metric not in metrics:
         raise NoisegradError(f"The function returned {', '.join(metrics)}, but not the metric {metric!r}.")
@@ -58,8 +101,13 @@ def _sorted_out(returned: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     return last | metrics, curves
 
 
+def _listed(value: Any) -> Any:
+    """A framework's tensor as lists, since NumPy cannot read one that is on a GPU or needs a gradient."""
+    return value.tolist() if hasattr(value, "tolist") and not isinstance(value, np.ndarray) else value
+
+
 def _numbers(name: str, value: Any) -> np.ndarray:
-    numbers = np.asarray(value.tolist() if hasattr(value, "tolist") else value)
+    numbers = np.asarray(_listed(value))
     if numbers.dtype.kind not in "biuf" or numbers.ndim > 1 or not numbers.size:
         raise NoisegradError(
             f"The function returned {value!r:.40} for {name!r}. A metric is a real number or text, and a "

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from noisegrad.errors import NoisegradError, TooLargeError
-from noisegrad.study.settings import QUIET, CellSettings, NoiseTable, cell_settings, members
+from noisegrad.study.settings import QUIET, TABLES, CellSettings, NoiseTable, cell_settings, members
 
 MAX_CELLS = 200_000
+_DEEPEST = 30
 Place = tuple[str | int, ...]
 # One value of these settings is a list, nested this deep, or a table. Their axis is a list of those.
 _LISTS = {"wires": 1, "layout": 1, "amplitudes": 1, "inputs": 1, "ignore": 1, "couplers": 2}
@@ -73,7 +74,14 @@ def in_words(values: Mapping[str, Any]) -> str:
 
 def own_names(settings: CellSettings) -> dict[str, Any]:
     """A cell's settings by their own names, so that a selection can name one that is no axis."""
-    tables = (settings.task, settings.circuit, settings.train)
+    tables = (
+        settings.data,
+        settings.noise,
+        settings.train,
+        settings.circuit,
+        settings.task,
+        settings.settings,
+    )
     return {name: value for table in tables for name, value in (members(table) or {}).items()}
 
 
@@ -97,6 +105,8 @@ class _Expander:
         self.places: dict[Place, None] = {}
 
     def choices(self, value: Any, place: Place) -> list[_Choice]:
+        if len(place) > _DEEPEST:
+            raise TooLargeError(f"The tables in [{place[0]}] nest more than {_DEEPEST} deep.")
         key = place[-1] if place and "settings" not in place and "arguments" not in place else None
         if isinstance(value, (range, np.ndarray, np.generic)):
             _check_size(len(value) if isinstance(value, range) else 0)
@@ -105,6 +115,11 @@ class _Expander:
             return self._variants(value, place) if "variant" in value else self._product(value, place)
         if not isinstance(value, (list, tuple)) or (key == "source" and isinstance(value, tuple)):
             return [_Choice(value, {})]
+        if len(place) == 1 and key in TABLES:
+            hint = f"Channels that act together go under [[{key}.rule]]. " * ("noise" in str(key))
+            raise NoisegradError(
+                f"Write [{key}], not [[{key}]]. {hint}Alternatives go under [[{key}.variant]]."
+            )
         if key == "rule":
             return [_Choice(list(rules.values()), names) for rules, names in self._product(value, place)]
         if _depth(value) <= _LISTS.get(str(key), 0):

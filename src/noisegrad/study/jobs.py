@@ -49,10 +49,14 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    """Items of one sort: runs that share a task and its training settings, calls, or analyses."""
+    """Items of one sort: runs that share a task and its training settings, calls, or analyses.
+
+    `folder` is the study's, and `directory` that of its results, which a trial has none of.
+    """
 
     items: list[Item]
     folder: Path
+    directory: Path | None = None
     checkpoint: bytes | None = None
     deaths: int = 0
     seconds: float = field(default_factory=lambda: CHECKPOINT_SECONDS)
@@ -134,7 +138,7 @@ def _one_by_one(job: Job, threads: int | None) -> list[Record]:
                 facts, arrays = analyses.analyse(part, cell, threads)
                 records.append(Record(None, json.dumps(facts), pack(arrays)))
             else:
-                metrics, curves, reads = functions.call(cell, part, job.folder)
+                metrics, curves, reads = functions.call(cell, part, job.folder, job.directory)
                 records.append(_run_record(metrics, curves, {})._replace(reads=json.dumps(reads)))
         except (Exception, SystemExit) as error:
             records.append(Record(cause(error)))

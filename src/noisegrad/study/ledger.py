@@ -16,9 +16,10 @@ from filelock import FileLock, Timeout
 
 from noisegrad.errors import NoisegradError
 from noisegrad.study.cells import Cell
+from noisegrad.study.functions import checkpoint_file
 from noisegrad.study.grid import plain
 from noisegrad.study.jobs import Item, Job, Outcome
-from noisegrad.study.store import FILE, Store
+from noisegrad.study.store import FILE, Store, decode
 from noisegrad.study.usercode import has_changed
 
 _OUTPUTS = ("runs.csv", "report.html", "figures")
@@ -56,7 +57,7 @@ def missing(store: Store | None, cells: list[Cell], seeds: list[int], folder: Pa
     if store is not None:
         changed = functools.cache(functools.partial(has_changed, folder=folder))
         for key, seed, reads in store.read("SELECT cell, seed, reads FROM runs WHERE error IS NULL"):
-            if not reads or not any(changed(*entry) for entry in json.loads(reads).items()):
+            if not reads or not any(changed(*entry) for entry in decode(reads).items()):
                 done.add((key, seed))
         done |= {(key, "") for (key,) in store.read("SELECT analysis FROM analyses WHERE error IS NULL")}
     items: dict[tuple[str, int | str], Item] = {}
@@ -73,6 +74,7 @@ class Ledger:
 
     def __init__(self, store: Store) -> None:
         self.store = store
+        self.directory = store.path.parent
         self.session = 1 + (store.read("SELECT max(session) FROM sessions")[0][0] or 0)
 
     def begin(self, study: Mapping[str, Any], cells: list[Cell], items: list[Item]) -> None:
@@ -104,15 +106,20 @@ class Ledger:
             ("DELETE FROM analyses WHERE error IS NOT NULL", [()]),
         )
 
+    def set_aside(self) -> int:
+        """How many finished runs belong to no cell of the present study."""
+        query = "SELECT count(*) FROM runs WHERE error IS NULL AND cell NOT IN (SELECT cell FROM grid)"
+        return self.store.read(query)[0][0]
+
     def paused(self, items: list[Item], folder: Path) -> list[Job]:
         """The jobs with a checkpoint whose runs are all still to do."""
         wanted = {(item.cell.key, item.part): item for item in items}
         jobs = []
         for key, text in self.store.read("SELECT job, runs FROM checkpoints"):
-            names = [tuple(name) for name in json.loads(text)]
+            names = [tuple(name) for name in decode(text)]
             if all(name in wanted for name in names):
                 [(arrays,)] = self.store.read("SELECT arrays FROM checkpoints WHERE job = ?", key)
-                jobs.append(Job([wanted.pop(name) for name in names], folder, arrays))
+                jobs.append(Job([wanted.pop(name) for name in names], folder, checkpoint=arrays))
         return jobs
 
     def save(self, job: Job, outcome: Outcome) -> None:
@@ -131,6 +138,9 @@ class Ledger:
             ("DELETE FROM checkpoints WHERE job = ?", [(job.key,)] if job.checkpoint else []),
             ("REPLACE INTO checkpoints VALUES (?, ?, ?)", checkpoints),
         )
+        for (cell, part), record in zip(job.items, outcome.records):
+            if cell.function and cell.function.takes_checkpoint and record.error is None:
+                checkpoint_file(self.directory, cell, int(part)).unlink(missing_ok=True)
 
 
 def _versions() -> dict[str, str]:

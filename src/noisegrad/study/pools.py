@@ -12,13 +12,19 @@ from contextlib import suppress
 from typing import Any
 
 import cloudpickle
+import psutil
 
 from noisegrad.errors import NoisegradError, TooLargeError
 from noisegrad.interop.extras import extra
-from noisegrad.study.jobs import Job, Outcome, perform, perform_sent
+from noisegrad.study.jobs import Item, Job, Outcome, perform, perform_sent
 from noisegrad.study.usercode import blamed
 
 MAX_WORKERS = 512
+#: About what it takes to start a worker.
+TRIAL_SECONDS = 3.0
+_YOUNG_SECONDS = 6.0
+_WORKER_BYTES = 2**30
+_SMALL_WIRES = 8
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 
@@ -42,13 +48,60 @@ class Pool:
         """Stop whatever is still running."""
 
 
+class Outgrown(BaseException):
+    """The rest of the study is better done by `workers` processes. No job may take this for its own failure."""
+
+    def __init__(self, workers: int) -> None:
+        self.workers = workers
+
+
+class Trial(Pool):
+    """Runs jobs in this process until their pace shows that workers would repay the time to start them.
+
+    It is for small circuits, whose time goes to Python and so to one core, and whose memory is no concern.
+    """
+
+    def __init__(self, items: int) -> None:
+        self._items, self._done, self._began = items, 0, time.thread_time()
+
+    def submit(self, job: Job, tick: Callable[[float], None]) -> Future[Outcome]:
+        began = time.thread_time()
+
+        def watch(share: float) -> None:
+            tick(share)
+            now, done = time.thread_time(), self._done + share * len(job.items)
+            # Stopping loses the job's steps since its checkpoint, so only a young job is stopped.
+            if done and now - began < _YOUNG_SECONDS and now - self._began > TRIAL_SECONDS:
+                workers = int((now - self._began) * (self._items / done - 1) / (2 * TRIAL_SECONDS))
+                if workers > 1 and (workers := min(workers, _room())) > 1 and _travels(job):
+                    raise Outgrown(workers)
+
+        future = super().submit(job, watch)
+        self._done += len(future.result().records)
+        return future
+
+
+def _travels(job: Job) -> bool:
+    """Whether workers can be sent the job, which may hold any object of the user's."""
+    with suppress(Exception):
+        return bool(cloudpickle.dumps(job))
+    return False
+
+
+def _room() -> int:
+    """How many workers the machine has the cores and the memory for."""
+    from joblib import cpu_count
+
+    return min(cpu_count(), psutil.virtual_memory().available // _WORKER_BYTES)
+
+
 class _Remote(Pool):
     def submit(self, job: Job, tick: Callable[[float], None]) -> Future[Outcome]:
         with blamed("Sending the study to its workers"):
             message = cloudpickle.dumps(job)
-        return self.send(message)
+        return self.call(perform_sent, message)
 
-    def send(self, message: bytes) -> Future[Outcome]:
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         raise NotImplementedError
 
 
@@ -61,16 +114,16 @@ class Processes(_Remote):
         self.slots = workers
         self._latest: dict[Any, Future[Outcome]] = {}
 
-    def send(self, message: bytes) -> Future[Outcome]:
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         from joblib.externals.loky import ProcessPoolExecutor
 
         for executor in [executor for executor, future in self._latest.items() if future.done()]:
             with suppress(BrokenExecutor):
-                self._latest[executor] = executor.submit(perform_sent, message)
+                self._latest[executor] = executor.submit(function, *arguments)
                 return self._latest[executor]
             del self._latest[executor]
         executor = ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(),), env=_ONE_THREAD)
-        self._latest[executor] = executor.submit(perform_sent, message)
+        self._latest[executor] = executor.submit(function, *arguments)
         return self._latest[executor]
 
     def close(self) -> None:
@@ -113,9 +166,9 @@ class Cluster(_Remote):
         with blamed("Reaching the Dask scheduler"):
             return 2 * max(sum(self._client.nthreads().values()), 2)
 
-    def send(self, message: bytes) -> Future[Outcome]:
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         with blamed("Reaching the Dask scheduler"):
-            return self._executor.submit(perform_sent, message)
+            return self._executor.submit(function, *arguments)
 
     def close(self) -> None:
         self._client.close()
@@ -130,7 +183,12 @@ def check_pool(workers: int | None, scheduler: str | None) -> None:
         raise TooLargeError(f"workers is {workers:,}; the limit is {MAX_WORKERS}. Use a Dask scheduler.")
 
 
-def open_pool(workers: int | None, scheduler: str | None, say: Callable[[str], None]) -> Pool:
+def open_pool(
+    items: list[Item], workers: int | None, scheduler: str | None, say: Callable[[str], None]
+) -> Pool:
     if scheduler is not None:
         return Cluster(scheduler, say)
-    return Pool() if workers is None else Processes(workers)
+    if workers is not None:
+        return Processes(workers)
+    small = all(cell.task is not None and cell.task.circuit.num_wires <= _SMALL_WIRES for cell, _ in items)
+    return Trial(len(items)) if small else Pool()

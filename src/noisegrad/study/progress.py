@@ -37,7 +37,7 @@ class Bar:
         warm_up(lambda: self.say("Compiling the engine. This happens once, and takes up to half a minute."))
 
     def counting(self, total: int) -> Self:
-        self._total = total
+        self._done, self._total, self._partial = 0, total, {}
         self._progress.reset(self._task, total=total)
         return self
 

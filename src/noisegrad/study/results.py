@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,7 +13,7 @@ import pandas as pd
 
 from noisegrad.errors import NoisegradError, unknown
 from noisegrad.learn.table import spreadsheet_text
-from noisegrad.study.store import Store, unpack
+from noisegrad.study.store import Store, decode, replacing, unpack
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class Results:
     def __init__(self, directory: str | os.PathLike) -> None:
         self.directory = Path(directory)
         self._store = Store(directory)
-        study = {key: json.loads(value) for key, value in self._store.read("SELECT key, value FROM study")}
+        study = {key: decode(value) for key, value in self._store.read("SELECT key, value FROM study")}
         if not study:
             raise NoisegradError(f"The study in {directory} stopped before it began. Run it again.")
         self.title: str = study["title"]
@@ -86,9 +85,9 @@ class Results:
         self.maximize: bool = study["maximize"]
         grid = self._store.read("SELECT cell, axes, baseline, analyses FROM grid ORDER BY position")
         self._keys = [row[0] for row in grid]
-        self._points = [json.loads(row[1]) for row in grid]
+        self._points = [decode(row[1]) for row in grid]
         self._baselines = [bool(row[2]) for row in grid]
-        self._analyses = [json.loads(row[3]) for row in grid]
+        self._analyses = [decode(row[3]) for row in grid]
 
     def __repr__(self) -> str:
         return f"<Results of {self.title!r}: {len(self.runs):,} of {self.planned:,} runs>"
@@ -106,7 +105,7 @@ class Results:
     @cached_property
     def versions(self) -> dict[str, str]:
         """The versions of Python, noisegrad and its numerical libraries when the study last ran."""
-        return json.loads(self._store.read("SELECT versions FROM sessions ORDER BY session DESC")[0][0])
+        return decode(self._store.read("SELECT versions FROM sessions ORDER BY session DESC")[0][0])
 
     @cached_property
     def cells(self) -> pd.DataFrame:
@@ -134,7 +133,7 @@ class Results:
             analysis.cell: {name: x for name, x in analysis.facts.items() if not isinstance(x, str)}
             for analysis in self.analyses("variance")
         }
-        metrics = pd.DataFrame([json.loads(text) | measured.get(cell, {}) for cell, _, text in rows])
+        metrics = pd.DataFrame([decode(text) | measured.get(cell, {}) for cell, _, text in rows])
         labels = self._labelled([row[0] for row in rows]).assign(seed=np.array([row[1] for row in rows], int))
         return _beside(labels, metrics)
 
@@ -209,7 +208,7 @@ class Results:
         """The finished analyses of one sort, "landscape" or "variance", in the order of their cells."""
         query = "SELECT facts, arrays FROM analyses WHERE analysis = ? AND error IS NULL"
         return [
-            Analysis(cell, self._points[cell], json.loads(facts), unpack(arrays))
+            Analysis(cell, self._points[cell], decode(facts), unpack(arrays))
             for cell, wanted in enumerate(self._analyses)
             if name in wanted
             for facts, arrays in self._store.read(query, wanted[name])
@@ -222,7 +221,7 @@ class Results:
             raise unknown(
                 "attachment", name, (row[0] for row in self._store.read("SELECT name FROM attachments"))
             )
-        return json.loads(rows[0][0])
+        return decode(rows[0][0])
 
     def write_csv(self) -> Path:
         """Write `runs` to runs.csv in the study's directory, whole or not at all."""
@@ -233,12 +232,9 @@ class Results:
         for name in table.select_dtypes(exclude=["number", "bool"]):
             table[name] = table[name].map(spreadsheet_text)
         path = self.directory / "runs.csv"
-        partial = path.with_name(f".runs.{os.getpid()}.partial")
-        try:
-            table.to_csv(partial, index=False)
-            return partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(path) as draft:
+            table.to_csv(draft, index=False)
+        return path
 
     def _labelled(self, cells: Any) -> pd.DataFrame:
         """The numbers of some cells beside the values of their axes."""
@@ -262,7 +258,7 @@ class Results:
 
     def _cell(self, column: str, cell: int | None, axes: dict[str, Any]) -> dict[str, Any]:
         key = self._keys[self._one(cell, axes)]
-        return json.loads(self._store.read(f"SELECT {column} FROM cells WHERE cell = ?", key)[0][0] or "{}")
+        return decode(self._store.read(f"SELECT {column} FROM cells WHERE cell = ?", key)[0][0] or "{}")
 
     def _one(self, cell: int | None, axes: dict[str, Any]) -> int:
         cells = self.select(cell, **axes)

@@ -16,12 +16,13 @@ from noisegrad.study.pools import Pool
 from noisegrad.study.progress import Bar
 
 MOST_RUNS_PER_JOB = 1024
+_RUNS_THAT_FILL_A_JOB = 128
 # Bounds the curves and weights that a job holds, sends back and writes at each checkpoint.
 _NUMBERS_PER_JOB = 2_000_000
 _DIED = "Its worker died, twice. It may have run out of memory or crashed the interpreter."
 
 
-def make_jobs(items: list[Item], folder: Path, slots: int) -> list[Job]:
+def make_jobs(items: list[Item], folder: Path, slots: int, directory: Path | None = None) -> list[Job]:
     """Jobs as large as keeps every worker busy, since runs in lockstep cost less the more there are."""
     groups = defaultdict(list)
     for item in items:
@@ -29,12 +30,14 @@ def make_jobs(items: list[Item], folder: Path, slots: int) -> list[Job]:
     share = math.ceil(len(items) / (2 * slots - 1))
     jobs = []
     for group in groups.values():
-        cell, most = group[0].cell, min(share, MOST_RUNS_PER_JOB)
+        # Groups differ in cost, so each is shared out too.
+        even = max(math.ceil(len(group) / slots), _RUNS_THAT_FILL_A_JOB)
+        cell, most = group[0].cell, min(share, even, MOST_RUNS_PER_JOB)
         if cell.task is not None and (train := cell.settings.train) is not None:
             numbers = cell.task.circuit.num_weights + train.steps // train.record_every
             most = min(most, max(1, _NUMBERS_PER_JOB // numbers))
         size = math.ceil(len(group) / math.ceil(len(group) / most))
-        jobs += [Job(group[start : start + size], folder) for start in range(0, len(group), size)]
+        jobs += [Job(group[start : start + size], folder, directory) for start in range(0, len(group), size)]
     return jobs
 
 

@@ -1,5 +1,8 @@
 """The settings of one cell of a study: each table's keys, their defaults and their checks."""
 
+# Pydantic copies mutable defaults.
+# ruff: noqa: RUF012
+
 from __future__ import annotations
 
 import dataclasses
@@ -7,8 +10,9 @@ import functools
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, TypeAdapter, ValidationError, model_validator
+from pydantic import BeforeValidator, TypeAdapter, ValidationError, model_validator
 
+from noisegrad.circuit.calibration import Record
 from noisegrad.circuit.channels import canonical
 from noisegrad.errors import NoisegradError, unknown
 from noisegrad.learn import Settings
@@ -37,18 +41,8 @@ Names = Annotated[str, BeforeValidator(_together)]
 Count = Annotated[int | None, BeforeValidator(_nothing)]
 
 
-class Table(BaseModel):
+class Table(Record):
     """A table of a study file. Settings typed Any also take a "file.py:function" or a Python object."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, table: Any) -> Any:
-        for key in table if isinstance(table, Mapping) else ():
-            if key not in cls.model_fields:
-                raise unknown("key", key, cls.model_fields)
-        return table
 
     def only_one_of(self, *names: str) -> None:
         if len(given := [name for name in names if name in self.model_fields_set]) > 1:

@@ -18,6 +18,10 @@ from noisegrad.errors import NoisegradError
 FILE = "store.sqlite"
 FORMAT = 1
 APPLICATION = int.from_bytes(b"nsgd")
+_REMEDY = (
+    "Check the disk's free space and the directory's permissions, then run again; what was saved is kept."
+)
+_DAMAGED = "Restore a copy, or run the study into another directory."
 
 # Rows of `cells`, `runs`, `analyses` and `checkpoints` are keyed by content and outlive edits of the study;
 # `study` and `grid` say which of them the study last run here asks for.
@@ -40,6 +44,33 @@ COMMIT;
 """
 
 
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which then takes the place of `path`: the file is whole, old or new, at any moment."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield draft
+        draft.replace(path)
+    except OSError as error:
+        raise NoisegradError(f"Cannot write {path}: {error.strerror}. {_REMEDY}") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise NoisegradError(f"The saved results are damaged: {error}. {_DAMAGED}") from error
+
+
+def decode(text: str) -> Any:
+    """The value of a stored JSON text."""
+    with _decoding():
+        return json.loads(text)
+
+
 def pack(arrays: Mapping[str, Any]) -> bytes:
     """Named numeric arrays as a line of JSON and their raw bytes; `numpy.savez` is 20 times slower."""
     values = {name: np.asarray(array) for name, array in arrays.items()}
@@ -49,11 +80,12 @@ def pack(arrays: Mapping[str, Any]) -> bytes:
 
 def unpack(blob: bytes) -> dict[str, np.ndarray]:
     """The arrays that `pack` was given."""
-    offset = blob.index(b"\n") + 1
     arrays = {}
-    for name, dtype, shape in json.loads(blob[:offset]):
-        arrays[name] = np.frombuffer(blob, dtype, math.prod(shape), offset).reshape(shape).copy()
-        offset += arrays[name].nbytes
+    with _decoding():
+        offset = blob.index(b"\n") + 1
+        for name, dtype, shape in json.loads(blob[:offset]):
+            arrays[name] = np.frombuffer(blob, dtype, math.prod(shape), offset).reshape(shape).copy()
+            offset += arrays[name].nbytes
     return arrays
 
 
@@ -75,8 +107,12 @@ class Store:
                 if not create:
                     raise NoisegradError(f"The study in {directory} stopped before it began. Run it again.")
                 database.executescript(SCHEMA)
+            database.execute("BEGIN")
             (application,) = database.execute("PRAGMA application_id").fetchone()
             (version,) = database.execute("PRAGMA user_version").fetchone()
+            # SQLite would read the missing end of its last page as zeros.
+            if self.path.stat().st_size % database.execute("PRAGMA page_size").fetchone()[0]:
+                raise self._damaged("its end is missing")
         if application != APPLICATION:
             raise NoisegradError(f"{self.path} is another program's database. Choose another directory.")
         if version > FORMAT:
@@ -91,12 +127,14 @@ class Store:
             with closing(sqlite3.connect(uri, uri=True, timeout=60)) as database, database:
                 yield database
         except sqlite3.OperationalError as error:
-            raise NoisegradError(
-                f"Cannot use {self.path}: {error}. Check the disk's free space and the directory's "
-                "permissions, then run again; what was saved is kept."
-            ) from error
+            if error.sqlite_errorname == "SQLITE_ERROR":
+                raise self._damaged(error) from error
+            raise NoisegradError(f"Cannot use {self.path}: {error}. {_REMEDY}") from error
         except sqlite3.DatabaseError as error:
-            raise NoisegradError(f"{self.path} is damaged or is no study's store: {error}.") from error
+            raise self._damaged(error) from error
+
+    def _damaged(self, cause: object) -> NoisegradError:
+        return NoisegradError(f"{self.path} is damaged or is no study's store: {cause}. {_DAMAGED}")
 
     def read(self, query: str, *values: object) -> list[tuple[Any, ...]]:
         """The rows of a query."""

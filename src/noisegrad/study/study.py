@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import closing
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from noisegrad.study.cells import build_cells, selects
 from noisegrad.study.estimate import Estimate, estimate
 from noisegrad.study.progress import Bar
 from noisegrad.study.settings import ANALYSES, FunctionTask, checked
+from noisegrad.study.spec import read_spec
 from noisegrad.study.store import FILE, Store
 
 if TYPE_CHECKING:
@@ -48,7 +50,8 @@ class Study:
         swept = dict(self._given)
         self.title = str(swept.pop("title", path.stem if path else "Study"))
         self.summary = str(swept.pop("summary", ""))
-        self.report: dict[str, Any] = checked("report", dict, swept.pop("report", {}))
+        self.report: dict[str, Any] = swept.pop("report", {})
+        spec = read_spec(self.report)
         analyses = {n: checked(n, shape, swept.pop(n)) for n, shape in ANALYSES.items() if n in swept}
         seeds = USUAL_SEEDS
         if isinstance(swept.get("train"), Mapping):
@@ -60,6 +63,7 @@ class Study:
         if len(kinds := {point.settings.task.kind for point in points}) > 1:
             raise NoisegradError(f"A study has one kind of task, not {' and '.join(sorted(kinds))}.")
         (self.kind,) = kinds
+        spec.check_axes(points[-1].values | grid.own_names(points[-1].settings))
         self._cells = build_cells(points, self._folder, analyses)
 
     def __len__(self) -> int:
@@ -81,7 +85,8 @@ class Study:
         A run that fails does not stop the others: see `Results.failures`.
 
         Args:
-            workers: The number of processes to run on. By default runs stay in this process.
+            workers: The number of processes to run on. By default runs start in this process, and a long study
+                of small circuits moves to a process per core.
             scheduler: The address of a Dask scheduler to run on instead.
             progress: Show a progress bar and notices on standard error.
         """
@@ -95,6 +100,11 @@ class Study:
             session.begin(self._header(), self._cells, items)
             left = sum(isinstance(item.part, int) for item in items)
             bar.say(f"{self.title}: {self._size()}" + (f", {left:,} still to do" if left < len(self) else ""))
+            if (kept := session.set_aside()) and left:
+                bar.say(f"The store also keeps {kept:,} earlier runs that these settings do not ask for.")
+            for name in self._given.keys() & ANALYSES.keys():
+                if not any(name in cell.analyses for cell in self._cells):
+                    bar.say(f"[{name}] is left out: its `where` selects no cell.")
             if items:
                 self._perform(items, session, bar, workers, scheduler)
             results = Results(directory)
@@ -106,7 +116,7 @@ class Study:
         return results
 
     def estimate(self, directory: str | os.PathLike | None = None, *, workers: int | None = None) -> Estimate:
-        """How many runs are to do, and about what time and memory they take. Nothing is written."""
+        """How many runs are to do, and about what time and memory they take, from a short trial of some."""
         pools.check_pool(workers, None)
         store = Store(directory) if directory is not None and (Path(directory) / FILE).exists() else None
         items = ledger.missing(store, self._cells, self.seeds, self._folder)
@@ -129,15 +139,20 @@ class Study:
     ) -> None:
         if self.kind != "function":
             bar.warm_up()
-        pool = pools.open_pool(workers, scheduler, bar.say)
         try:
-            jobs = session.paused(items, self._folder)
-            resumed = {name for job in jobs for name in job.names}
-            fresh = [item for item in items if (item.cell.key, item.part) not in resumed]
-            with bar.counting(len(items)):
-                runner.drive(jobs + runner.make_jobs(fresh, self._folder, pool.slots), pool, session, bar)
-        finally:
-            pool.close()
+            with (
+                closing(pools.open_pool(items, workers, scheduler, bar.say)) as pool,
+                bar.counting(len(items)),
+            ):
+                jobs = session.paused(items, self._folder)
+                resumed = {name for job in jobs for name in job.names}
+                fresh = [item for item in items if (item.cell.key, item.part) not in resumed]
+                jobs += runner.make_jobs(fresh, self._folder, pool.slots, session.directory)
+                runner.drive(jobs, pool, session, bar)
+        except pools.Outgrown as outgrown:
+            bar.say(f"Going on with {outgrown.workers} workers.")
+            items = ledger.missing(session.store, self._cells, self.seeds, self._folder)
+            self._perform(items, session, bar, outgrown.workers, None)
 
     def _size(self) -> str:
         cells, seeds = len(self._cells), len(self.seeds)

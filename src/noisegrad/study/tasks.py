@@ -105,6 +105,8 @@ def _amplitude(value: Any) -> complex:
 
 def _pauli_sum(terms: Mapping[str, Any]) -> Observable:
     """The sum of a table such as {"Z0 Z1" = 1.0, "XI" = 0.5}."""
+    if not terms:
+        raise NoisegradError('The Pauli table is empty. Give terms, as in {"Z0 Z1" = 1.0, "X0" = 0.5}.')
     parts: list[Term] = []
     for text, coefficient in terms.items():
         word = re.sub(r"[\s*@]", "", str(text)).upper()
@@ -159,7 +161,9 @@ def load_rows(data: DataTable, files: Files, numeric: bool) -> learn.Dataset:
     source, target = resolved(data.source, files), data.target
     if isinstance(source, tuple) and len(source) >= 2:
         source, target = source[:2]
-    elif isinstance(source, (str, os.PathLike)) and source not in learn.DATASETS:
+    elif isinstance(source, str) and spelt(source) in learn.DATASETS:
+        source = spelt(source)
+    elif isinstance(source, (str, os.PathLike)):
         source = files.folder / os.path.expanduser(source)
     return as_dataset(source, target, numeric, data.ignore, data.file_encoding)
 

@@ -134,6 +134,16 @@ class Reads:
             self.digests[name] = file_digest(path)
 
 
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """Keep the files that noisegrad itself opens out of a function's reads."""
+    reads, _watching.reads = getattr(_watching, "reads", None), None
+    try:
+        yield
+    finally:
+        _watching.reads = reads
+
+
 def has_changed(name: str, digest: str, folder: Path) -> bool:
     """Whether a file that a run read is different now. One outside `folder` may exist on workers only."""
     path = folder / name
@@ -145,9 +155,7 @@ def _listen() -> None:
     def hear(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and (reads := getattr(_watching, "reads", None)):
             file, _, flags = arguments
-            _watching.reads = None
-            with suppress(OSError, TypeError, ValueError):
+            with unwatched(), suppress(OSError, TypeError, ValueError):
                 reads.note(os.fsdecode(file), writing=bool(flags & (os.O_WRONLY | os.O_RDWR)))
-            _watching.reads = reads
 
     sys.addaudithook(hear)

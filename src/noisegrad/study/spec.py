@@ -1,11 +1,15 @@
 """The `[report]` table of a study file: published results to compare with, and figures to add."""
 
-from collections.abc import Mapping
+# Pydantic copies mutable defaults.
+# ruff: noqa: RUF012
+
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BeforeValidator, model_validator
 
 from noisegrad.errors import NoisegradError, unknown
+from noisegrad.study.settings import Table, checked
 
 Value = str | bool | int | float
 _listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
@@ -14,19 +18,7 @@ Names = Annotated[list[str], _listed]
 Where = dict[str, Annotated[list[Value], _listed]]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, table: Any) -> Any:
-        for name in table if isinstance(table, Mapping) else ():
-            if name not in cls.model_fields:
-                raise unknown("key", name, cls.model_fields)
-        return table
-
-
-class Measure(_Table):
+class Measure(Table):
     """A metric in some cells: itself, or its difference from or ratio to that of other cells."""
 
     metric: str = ""
@@ -37,7 +29,7 @@ class Measure(_Table):
     @model_validator(mode="after")
     def _one_comparison(self) -> Self:
         if self.minus and self.over:
-            raise ValueError("give `minus` or `over`, not both")
+            raise NoisegradError("Give `minus` or `over`, not both.")
         return self
 
 
@@ -53,7 +45,7 @@ class Claim(Measure):
     @model_validator(mode="after")
     def _bounded(self) -> Self:
         if self.at_least is None and self.at_most is None:
-            raise ValueError("a claim needs `at_least` or `at_most`")
+            raise NoisegradError("A claim needs `at_least` or `at_most`.")
         return self
 
 
@@ -65,7 +57,7 @@ class Note(Measure):
     finding: bool = False
 
 
-class Published(_Table):
+class Published(Table):
     """A published table of ticks: of the noisy cells that it `covers`, those that learn."""
 
     name: str
@@ -74,7 +66,7 @@ class Published(_Table):
     replicated: bool = True
 
 
-class Chart(_Table):
+class Chart(Table):
     """One figure. An axis that has no place in it, and no value in `where`, is held at one value."""
 
     kind: Literal["trend", "curves", "heatmap"]
@@ -91,7 +83,7 @@ class Chart(_Table):
     folded: bool = False
 
 
-class Spec(_Table):
+class Spec(Table):
     """The whole table. Every key is optional."""
 
     source: str = ""
@@ -109,17 +101,30 @@ class Spec(_Table):
     @model_validator(mode="after")
     def _judged(self) -> Self:
         if self.published and self.threshold is None:
-            raise ValueError("a published table needs `threshold`, the value at which a cell learns")
+            raise NoisegradError("A published table needs `threshold`, the value at which a cell learns.")
         return self
 
+    @property
+    def named_metrics(self) -> list[str]:
+        """The final metrics that the table asks for."""
+        drawn = [name for chart in self.figure if chart.kind != "curves" for name in chart.metrics]
+        measured = [measure.metric for measure in (*self.claim, *self.note) if measure.metric]
+        return list(dict.fromkeys([*self.metrics, *drawn, *measured]))
 
-def check_report(table: Mapping[str, Any]) -> Spec:
-    """Check a `[report]` table, so that a slip in it is found before the study runs."""
-    try:
-        return Spec.model_validate(table)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(
-            str(part + 1 if isinstance(part, int) else part) for part in ("report", *first["loc"])
-        )
-        raise NoisegradError(f"In [{place}]: {first['msg'].removeprefix('Value error, ')}") from None
+    def check_axes(self, known: Collection[str]) -> None:
+        """Refuse a selection, or a place in a figure, that names none of the study's settings."""
+        named = [name for m in (*self.claim, *self.note) for name in (*m.where, *m.minus, *m.over)]
+        for chart in self.figure:
+            # The x of a curve is another curve, not an axis.
+            x = "" if chart.kind == "curves" else chart.x
+            named += [x, chart.colour, *chart.rows, *chart.columns, *chart.where]
+        if self.published:
+            named += [name for where in (*self.published.learns, self.published.covers) for name in where]
+        for name in named:
+            if name and name not in known:
+                raise NoisegradError(f"In [report]: {unknown('axis', name, known)}")
+
+
+def read_spec(table: Mapping[str, Any]) -> Spec:
+    """A `[report]` table, checked."""
+    return checked("report", Spec, table)
