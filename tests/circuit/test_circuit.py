@@ -1,5 +1,7 @@
 """Building, joining, inverting, binding and drawing circuits."""
 
+import math
+
 import cloudpickle
 import numpy as np
 import oracle
@@ -153,3 +155,9 @@ def test_bad_input_is_named(build, message):
 def test_sizes_past_the_limits_are_refused(build):
     with pytest.raises(ng.TooLargeError):
         build(ng.Circuit(12))
+
+
+@pytest.mark.parametrize("use", [lambda w: w > 0, math.sin, int])
+def test_asking_a_symbol_for_its_value_says_what_works(use):
+    with pytest.raises(ng.NoisegradError, match=r"np\.sin"):
+        use(ng.Circuit(1).weights(1)[0])

@@ -60,6 +60,12 @@ def test_rules_act_in_order_and_noise_attracts_no_noise():
     )
 
 
+def test_wires_idle_until_a_barrier_and_it_attracts_no_noise():
+    circuit = ng.Circuit(2).x(0).barrier().x(1)
+    assert listing(ng.NoiseModel().add("reset", after="idle").apply(circuit)) == "x0 *1 barrier01 x1 *0"
+    assert listing(ng.NoiseModel().add("reset", after="gates").apply(circuit)) == "x0 *0 barrier01 x1 *1"
+
+
 def test_layer_marks_survive_noise():
     once = ng.NoiseModel().add("bit_flip", 0.1).apply(ng.ansatz.rot_chain(1, 2))
     assert listing(ng.NoiseModel().add("reset", after="layers").apply(once)) == "rot0 *0 *0 rot0 *0 *0"

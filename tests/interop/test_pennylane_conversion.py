@@ -121,9 +121,9 @@ def test_hamiltonians_go_both_ways():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda w: qml.X(0) if w[0] > 0 else None, "compares a weight"),
-        (lambda w: qml.X(0) if 2 * w[0] == 1 else None, "compares a weight"),
-        (lambda w: qml.RX(math.sin(w[0]), 0), "needs its value"),
+        (lambda w: qml.X(0) if w[0] > 0 else None, "compare it"),
+        (lambda w: qml.X(0) if 2 * w[0] == 1 else None, "compare it"),
+        (lambda w: qml.RX(math.sin(w[0]), 0), "no value"),
         (lambda w: qml.RX(w[0] % 2, 0), "remainder"),
         (lambda w: qml.RX(torch.sin(w[0]), 0), "Cannot trace the function"),
         (lambda w: qml.AmplitudeEmbedding(w, 0, normalize=True), "AmplitudeEmbedding"),
@@ -185,3 +185,8 @@ def test_what_cannot_be_exported_is_refused():
         ng.to_pennylane(ng.Model(ng.Circuit(1), ng.Log(ng.Zeros([0]))))
     with pytest.raises(ng.NoisegradError, match="takes weights of shape"):
         ng.to_pennylane(ng.ansatz.hardware_efficient(2, 1))(np.zeros(3))
+
+
+def test_barriers_survive_the_round_trip():
+    circuit = ng.Circuit(3).x(0).barrier([2, 0]).x(2)
+    assert ng.from_pennylane(ng.to_pennylane(circuit)).operations == circuit.operations

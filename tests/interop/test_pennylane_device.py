@@ -371,3 +371,22 @@ def test_bad_options_and_sizes_are_refused():
         run([qml.H(0)], qml.state(), wires=40)
     with pytest.raises(qml.exceptions.WireError, match="not found on the device"):
         run([qml.H(2)], qml.state(), wires=2)
+
+
+def test_the_variance_of_a_long_hamiltonian_matches_default_mixed():
+    words = list(qml.pauli.pauli_group(3))[1:40]
+    hamiltonian = qml.Hamiltonian(np.linspace(-1, 1, len(words)), words)
+
+    def circuit():
+        qml.StronglyEntanglingLayers(np.linspace(0, 3, 9).reshape(1, 3, 3), range(3))
+        qml.AmplitudeDamping(0.2, 1)
+        return qml.var(hamiltonian)
+
+    ours, theirs = (qml.QNode(circuit, qml.device(f"{name}.mixed"))() for name in ("noisegrad", "default"))
+    assert ours == pytest.approx(theirs, abs=1e-10)
+
+
+@pytest.mark.parametrize("measure", [qml.probs, lambda: qml.counts(all_outcomes=True)])
+def test_listing_every_outcome_of_a_wide_sample_is_refused(measure):
+    with pytest.raises(NoisegradError, match="every outcome"):
+        qml.QNode(lambda: measure(), qml.device("noisegrad.mixed", wires=40), shots=10)()

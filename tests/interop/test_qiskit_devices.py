@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from qiskit import QuantumCircuit, transpile
-from qiskit.circuit.library import efficient_su2
+from qiskit.circuit.library import U2Gate, U3Gate, efficient_su2
 from qiskit.quantum_info import random_quantum_channel
 from qiskit_aer import AerSimulator, noise
 from qiskit_ibm_runtime import fake_provider
@@ -48,6 +48,8 @@ def our_state(circuit, model, qubits):
 def transpiled(name, **options):
     circuit = efficient_su2(3, entanglement="full", reps=1).assign_parameters(np.linspace(0.2, 3, 12))
     circuit.reset(1)
+    circuit.barrier(0, 1)
+    circuit.ry(0.4, 0)
     circuit.ry(1.0, 1)
     circuit.delay(1600, 2)
     result = transpile(circuit, backend(name), seed_transpiler=1, **options)
@@ -72,6 +74,44 @@ def test_idle_relaxation_matches_aer_on_a_scheduled_circuit():
     expected = aer_state(scheduled, aer_model("FakeManilaV2"), qubits)
     assert abs(our_state(plain, from_backend("manila", idle=True), qubits) - expected).max() < 1e-8
     assert abs(our_state(plain, from_backend("manila"), qubits) - expected).max() > 1e-4
+
+
+def test_barriers_keep_gates_and_their_noise_from_cancelling():
+    echo = QuantumCircuit(2)
+    for _ in range(10):
+        echo.cx(0, 1)
+        echo.barrier()
+    echo.measure_all()
+    circuit = ng.from_qiskit(echo)
+    native, mapped = (ng.Model(circuit, ng.Z(1), from_backend("manila", layout=q))() for q in (None, [0, 1]))
+    assert native < 0.92 and mapped == pytest.approx(native)
+    assert ng.from_qasm(ng.to_qasm(circuit)).operations == circuit.operations
+
+
+def test_channels_among_barriers_survive_transpiling():
+    circuit = (
+        ng.Circuit(3).barrier().x(0).barrier().bit_flip(0.1, 0).barrier([0, 2]).bit_flip(0.2, 0).barrier()
+    )
+    assert ng.Model(circuit, ng.Z(0), from_backend("manila", transpile=True, scale=0))() == pytest.approx(
+        -0.48
+    )
+
+
+@pytest.mark.parametrize("name", ["my_label", "csx"])
+def test_aer_errors_that_no_gate_would_get_are_refused(name):
+    model = noise.NoiseModel()
+    model.add_all_qubit_quantum_error(noise.depolarizing_error(0.1, 2), name)
+    with pytest.raises(ng.NoisegradError, match=f"errors on {name}"):
+        ng.from_aer(model)
+
+
+def test_an_aer_error_on_u2_follows_u2_alone():
+    model = noise.NoiseModel(["u2", "u3"])
+    model.add_all_qubit_quantum_error(noise.amplitude_damping_error(0.2), "u2")
+    circuit = QuantumCircuit(1)
+    circuit.append(U2Gate(0.3, 0.4), [0])
+    circuit.append(U3Gate(0.2, 0.3, 0.4), [0])
+    assert abs(our_state(circuit, ng.from_aer(model), [0]) - aer_state(circuit, model, [0])).max() < 1e-8
 
 
 def test_readout_is_asymmetric_and_on_by_default():
@@ -131,6 +171,8 @@ def test_noise_is_never_silently_missing(make, circuit, message):
         ("missing.json", {}, "Cannot read"),
         ({"t1": 100}, {}, "t1_us"),
         ({"t1_us": 100}, {}, "duration"),
+        ({"t1_us": 100, "one_qubit_ns": 20}, {}, "both durations"),
+        ({}, {}, "no noise"),
         ({"t1_us": 10, "t2_us": 30, "one_qubit_ns": 20}, {}, "cannot exceed"),
         ({"two_qubit_error": 2}, {}, "two_qubit_error is 2"),
     ],

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit, transpile
-from qiskit.circuit.library import real_amplitudes, zz_feature_map
+from qiskit.circuit.library import HamiltonianGate, real_amplitudes, zz_feature_map
 from qiskit.primitives import StatevectorEstimator
 from qiskit.quantum_info import SparsePauliOp
 from qiskit_aer.noise import NoiseModel
@@ -68,6 +68,22 @@ def test_circuits_that_differ_slightly_or_inside_a_custom_gate_are_told_apart():
             assert estimator.run([(circuit, "Z")]).result()[0].data.evs == pytest.approx(
                 np.cos(angle), abs=1e-12
             )
+
+
+def test_matrices_that_qiskit_finds_equal_are_told_apart():
+    estimator = Estimator()
+    for angle in (0.5, 0.5 + 1e-6):
+        circuit = QuantumCircuit(1)
+        circuit.append(HamiltonianGate(angle / 2 * np.array([[0, 1], [1, 0]]), 1.0), [0])
+        assert estimator.run([(circuit, "Z")]).result()[0].data.evs == pytest.approx(np.cos(angle), abs=1e-12)
+
+
+def test_a_rule_added_later_reaches_a_cached_circuit():
+    estimator, circuit = Estimator(ng.NoiseModel()), QuantumCircuit(1)
+    circuit.x(0)
+    for expected in (-1, -0.8, -0.64):
+        assert estimator.run([(circuit, "Z")]).result()[0].data.evs == pytest.approx(expected)
+        estimator.noise.add("bit_flip", 0.1, after="x")
 
 
 def test_shot_noise_has_the_precision_asked_for():

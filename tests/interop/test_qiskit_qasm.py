@@ -23,6 +23,27 @@ def test_wires_keep_their_numbers(version):
     assert "sx q[1];" in ng.to_qasm(circuit, version=version)
 
 
+def test_version_3_too_long_to_parse_is_refused_at_once():
+    with pytest.raises(ng.TooLargeError, match="50,000"):
+        ng.from_qasm(HEADS[3] + "x q[0];" * 50_000)
+
+
+@pytest.mark.parametrize(
+    ("included", "message"), [("qreg big[400000000];", "limit"), ("include 'own.inc';", "includes itself")]
+)
+def test_limits_hold_for_included_files(tmp_path, included, message):
+    (tmp_path / "own.inc").write_text(included)
+    (tmp_path / "main.qasm").write_text(HEADS[2] + 'include "own.inc";')
+    with pytest.raises(ng.NoisegradError, match=message):
+        ng.from_qasm(tmp_path / "main.qasm")
+
+
+def test_a_syntax_error_names_its_line_and_prints_nothing(capfd):
+    with pytest.raises(ng.NoisegradError, match=r"line 4: .*`"):
+        ng.from_qasm(HEADS[3] + "x q[0]; ` x q[1];")
+    assert capfd.readouterr().err == ""
+
+
 def test_physical_qubits_keep_their_numbers():
     circuit = ng.from_qasm('OPENQASM 3.0; include "stdgates.inc"; x $5; cx $5, $2;')
     assert [op.wires for op in circuit.operations] == [(5,), (5, 2)]

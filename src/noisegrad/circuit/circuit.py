@@ -114,7 +114,7 @@ class Circuit:
 
     def _check_untouched(self, name: str, wires: set[int]) -> None:
         for op in self.operations:
-            if op.kind.role != "readout" and not wires.isdisjoint(op.wires):
+            if op.kind.role not in ("readout", "barrier") and not wires.isdisjoint(op.wires):
                 raise NoisegradError(
                     f"{name} sets an initial state, so it must come first on its wires, "
                     f"but {op.kind.name} already acts on {list(op.wires)}."
@@ -158,6 +158,11 @@ class Circuit:
     def prepare_density(self, matrix: Any, wires: Wires) -> Circuit:
         """Start `wires` in the state with this density matrix."""
         return self.append(states.mixed(matrix, wires))
+
+    def barrier(self, wires: Wires | None = None) -> Circuit:
+        """Keep gates on these wires (all by default) from being merged or moved across this point."""
+        wires = checks.wires("barrier", range(self.num_wires) if wires is None else wires)
+        return self._place(gates.barrier(len(wires)), (), wires)
 
     def end_layer(self) -> Circuit:
         """Mark the end of a layer, for noise rules that act after "layers" and for re-uploading."""

@@ -6,7 +6,7 @@ import dataclasses
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from numbers import Real
 from typing import Any
 
@@ -15,7 +15,7 @@ from noisegrad.circuit.channels import CHANNELS
 from noisegrad.circuit.circuit import Circuit
 from noisegrad.circuit.gates import GATES
 from noisegrad.circuit.noise import NoiseModel
-from noisegrad.circuit.operation import Kind, Operation, shared
+from noisegrad.circuit.operation import PREPARATIONS, Kind, Operation, shared
 from noisegrad.errors import NoisegradError
 
 _DEPOLARIZING = {1: CHANNELS["depolarizing"], 2: CHANNELS["two_qubit_depolarizing"]}
@@ -33,20 +33,8 @@ def delay(duration: float, unit: str) -> Kind:
 
 
 def is_instruction(op: Operation) -> bool:
-    """Whether a device would carry the operation out. The others are noise that is already in place."""
-    return op.rule is None and (op.kind.role not in ("channel", "readout") or op.kind.name == "reset")
-
-
-def is_exempt(model: NoiseModel, op: Operation) -> bool:
-    """Whether the user has declared the operation free of noise."""
-    return not model.exemptions.isdisjoint([(op.kind.name, None), (op.kind.name, op.wires)])
-
-
-def refuse_uncovered(name: str, missing: Iterable[Operation], advice: str) -> None:
-    """Raise if there are operations whose noise is not known."""
-    if shown := list(dict.fromkeys(f"{op.kind.name} on {list(op.wires)}" for op in missing)):
-        more = " and more" if len(shown) > 6 else ""
-        raise NoisegradError(f"{name} has no noise for {', '.join(shown[:6])}{more}. {advice}")
+    """Whether a device would carry the operation out. The others are barriers, and noise already in place."""
+    return op.rule is None and (op.kind.role in ("gate", *PREPARATIONS) or op.kind.name == "reset")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,7 +103,7 @@ class DeviceNoise(NoiseModel):
         parts = ["gate errors", "relaxation" + " (idle qubits too)" * self.idle] + ["readout"] * self.readout
         scale = f" × {self.scale:g}" * (self.scale != 1)
         own = f"{self.calibration.name}{scale} ({', '.join(parts)})"
-        return self.description or "; ".join([own, *map(str, self.rules)])
+        return "; ".join([own, *map(str, self.rules)])
 
     def place(self, circuit: Circuit) -> Placement:
         """The circuit as the device runs it, without the device's noise."""
@@ -137,14 +125,11 @@ class DeviceNoise(NoiseModel):
         operations, qubits = placement.circuit.operations, placement.qubits
         gates = [self._gate(placement, op) if is_instruction(op) else None for op in operations]
         names = ", ".join(sorted({gate.name for gate in placement.calibration.gates}))
-        refuse_uncovered(
+        self.refuse_uncovered(
             placement.name,
-            (
-                op
-                for op, gate in zip(operations, gates)
-                if is_instruction(op) and not (gate or is_exempt(self, op))
-            ),
-            f"It runs {names} on its own qubits and couplers. Transpile the circuit, or pass transpile=True.",
+            (op for op, gate in zip(operations, gates) if is_instruction(op) and not gate),
+            f"It runs {names} on its own qubits and couplers. "
+            "Transpile the circuit, or use NoiseModel.from_backend(..., transpile=True).",
         )
         waits = _waits(operations, gates) if self.idle else {}
         noisy = []
@@ -199,10 +184,9 @@ def _waits(operations: list[Operation], gates: list[Gate | None]) -> dict[int, l
     """For each position, the wires that wait after it and for how long, if all wires finish together."""
     left: dict[int, float] = defaultdict(float)
     waits = {}
-    for position in reversed(range(len(operations))):
-        if gate := gates[position]:
-            wires = operations[position].wires
-            end = max(left[wire] for wire in wires)
-            waits[position] = [(wire, end - left[wire]) for wire in wires if end - left[wire] > 1e-15]
-            left.update(dict.fromkeys(wires, end + usable(gate.duration)))
+    for position, (op, gate) in reversed(list(enumerate(zip(operations, gates)))):
+        if gate or op.kind.role == "barrier":
+            end = max(left[wire] for wire in op.wires)
+            waits[position] = [(wire, end - left[wire]) for wire in op.wires if end - left[wire] > 1e-15]
+            left.update(dict.fromkeys(op.wires, end + usable(gate.duration if gate else None)))
     return waits

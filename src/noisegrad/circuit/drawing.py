@@ -28,6 +28,8 @@ def _parameter(value: Scalar, shape: tuple[int, ...]) -> str:
 def _labels(op: Operation, shape: tuple[int, ...]) -> list[str]:
     """The text on each of the operation's wires."""
     kind = op.kind
+    if kind.role == "barrier":
+        return ["░"] * len(op.wires)
     if kind.name in _MARKS:
         return list(_MARKS[kind.name])
     values = "" if kind.role in PREPARATIONS else ",".join(_parameter(p, shape) for p in op.parameters)

@@ -139,6 +139,19 @@ def _unitary(raw: bytes, dimension: int) -> Kind:
 
 
 @shared
+def rotation(generator: bytes, dimension: int) -> Kind:
+    """exp(−i·angle·G), for the bytes of a complex Hermitian matrix G."""
+    matrix = np.frombuffer(generator, complex).reshape(dimension, dimension)
+    return _rotation("rotation", matrix, data=matrix)
+
+
+@shared
+def barrier(num_wires: int) -> Kind:
+    """A mark that no gate crosses when a circuit is transpiled or scheduled."""
+    return Kind("barrier", "barrier", expand=lambda *_: (), num_wires=num_wires, inverse=lambda op: op)
+
+
+@shared
 def pauli_rotation(word: str) -> Kind:
     """exp(−i·angle·P/2), for a string P of the letters X, Y and Z."""
     if len(word) <= 2:

@@ -26,17 +26,22 @@ def _place_name(place: str | Kind) -> str:
     return channels.canonical(place)
 
 
+def _usual_place(kind: Kind) -> str:
+    if kind.role == "readout":
+        return "measurement"
+    return "entanglers" if kind.num_wires > 1 else "rotations"
+
+
 class NoiseModel:
     """Rules that add noise to any circuit, in the order in which they were added.
 
     With `cover_all_gates`, as in a device's model, a gate that no rule follows is an error unless it is
-    `exempt`. `description` replaces the summary that `describe` would write.
+    `exempt`.
     """
 
-    def __init__(self, *, cover_all_gates: bool = False, description: str | None = None) -> None:
+    def __init__(self, *, cover_all_gates: bool = False) -> None:
         self.rules: list[Rule] = []
         self.cover_all_gates = cover_all_gates
-        self.description = description
         self.exemptions: set[tuple[str, tuple[int, ...] | None]] = set()
 
     @staticmethod
@@ -68,14 +73,7 @@ class NoiseModel:
         """
         gate = GATES.get(channels.canonical(channel)) if isinstance(channel, str) else None
         kind = gate or channels.channel(channel)
-        if after is None:
-            after = (
-                "measurement"
-                if kind.role == "readout"
-                else "entanglers"
-                if kind.num_wires > 1
-                else "rotations"
-            )
+        after = _usual_place(kind) if after is None else after
         names = tuple(dict.fromkeys(map(_place_name, [after] if isinstance(after, (str, Kind)) else after)))
         if kind.role in PREPARATIONS or not names:
             raise NoisegradError("A noise rule needs a channel or gate, and at least one place in `after`.")
@@ -88,14 +86,24 @@ class NoiseModel:
         return self
 
     def exempt(self, gate: str | Kind, wires: Wires | None = None) -> NoiseModel:
-        """Declare a gate free of noise, everywhere or on exactly these wires, for `cover_all_gates`."""
+        """Declare a gate free of noise, everywhere or on exactly these wires, for a device's model."""
         self.exemptions.add((_place_name(gate), wires if wires is None else checks.wires("exempt", wires)))
         return self
 
+    def refuse_uncovered(self, name: str, bare: Iterable[Operation], advice: str) -> None:
+        """Raise if any of these operations, whose noise is not known, is not exempt."""
+        keys = dict.fromkeys((op.kind.name, op.wires) for op in bare)
+        missing = [key for key in keys if self.exemptions.isdisjoint([key, (key[0], None)])]
+        if missing:
+            shown = ", ".join(f"{gate} on {list(wires)}" for gate, wires in missing[:6])
+            raise NoisegradError(
+                f"{name} has no noise for {shown}{' and more' * (len(missing) > 6)}. {advice}"
+            )
+
     def describe(self) -> str:
         """One line that says which noise acts where."""
-        if self.description or len(self.rules) <= 6:
-            return self.description or "; ".join(map(str, self.rules)) or "no noise"
+        if len(self.rules) <= 6:
+            return "; ".join(map(str, self.rules)) or "no noise"
         counts = Counter(rule.kind.name for rule in self.rules)
         return f"{len(self.rules)} rules: " + ", ".join(f"{name} ({n})" for name, n in counts.items())
 
@@ -110,7 +118,7 @@ class NoiseModel:
                 index[name, rule.gate_wires].append(number)
         noisy = circuit.replace((), ())
         known: dict[tuple, list[Operation]] = {}
-        bare: dict[tuple[str, tuple[int, ...]], None] = {}
+        bare = []
         for op, names, wires in _sites(circuit, idle=("idle", None) in index):
             if (added := known.get(key := (*names, wires))) is None:
                 numbers = sorted(
@@ -122,13 +130,18 @@ class NoiseModel:
             elif op is not None:
                 noisy.operations.append(op)
             if op is not None and names and not added:
-                bare[op.kind.name, wires] = None
+                bare.append(op)
             noisy.operations += added
             if names == ["layers"]:
                 noisy.end_layer()
             if len(noisy.operations) > checks.MAX_OPERATIONS:
                 checks.count("The number of operations with noise", len(noisy.operations))
-        self._check_cover(bare)
+        if self.cover_all_gates:
+            covered = sorted({name for rule in self.rules for name in rule.after} - {"measurement", "idle"})
+            advice = (
+                f"It covers {', '.join(covered) or 'no gates'}: transpile to those gates and their wires."
+            )
+            self.refuse_uncovered("The noise model", bare, advice)
         self._check_use(circuit, {op.rule for added in known.values() for op in added})
         return noisy
 
@@ -143,18 +156,6 @@ class NoiseModel:
                 if max(target) < circuit.num_wires:
                     added.append(Operation(rule.kind, rule.parameters, target, number))
         return added
-
-    def _check_cover(self, bare: Iterable[tuple[str, tuple[int, ...]]]) -> None:
-        missing = [
-            key for key in bare if key not in self.exemptions and (key[0], None) not in self.exemptions
-        ]
-        if self.cover_all_gates and missing:
-            shown = ", ".join(f"{name} on {list(wires)}" for name, wires in missing[:8])
-            covered = sorted({name for rule in self.rules for name in rule.after} - {"measurement", "idle"})
-            raise NoisegradError(
-                f"The noise model has no noise for {shown}{' and more' if len(missing) > 8 else ''}. "
-                f"It covers {', '.join(covered) or 'no gates'}: transpile to those gates and their wires."
-            )
 
     def _check_use(self, circuit: Circuit, used: set[int | None]) -> None:
         for number, rule in enumerate(self.rules):
@@ -180,17 +181,17 @@ def _sites(circuit: Circuit, idle: bool) -> Iterator[tuple[Operation | None, lis
     clock = [0] * circuit.num_wires
     ends = Counter(circuit.layer_ends)
 
-    def wait(wires: tuple[int, ...]) -> Iterator[tuple[None, list[str], tuple[int, ...]]]:
+    def wait(wires: tuple[int, ...], steps: int = 0) -> Iterator[tuple[None, list[str], tuple[int, ...]]]:
         start = max(clock[wire] for wire in wires)
         for wire in wires:
             yield from [(None, ["idle"], (wire,))] * (start - clock[wire])
-            clock[wire] = start + 1
+            clock[wire] = start + steps
 
     yield from [(None, ["layers"], everywhere)] * ends[0]
     for position, op in enumerate(circuit.operations, 1):
         names = places(op)
-        if idle and "gates" in names:
-            yield from wait(op.wires)
+        if idle and ("gates" in names or op.kind.role == "barrier"):
+            yield from wait(op.wires, steps="gates" in names)
         yield op, names, op.wires
         if position in ends:
             yield from [(None, ["layers"], everywhere)] * ends[position]

@@ -15,7 +15,7 @@ from noisegrad.circuit import checks, paulis
 from noisegrad.circuit.symbols import Expression, Scalar
 from noisegrad.errors import NoisegradError
 
-Role = Literal["gate", "channel", "readout", "amplitudes", "density"]
+Role = Literal["gate", "channel", "readout", "amplitudes", "density", "barrier"]
 PREPARATIONS = ("amplitudes", "density")
 P = ParamSpec("P")
 
@@ -45,6 +45,7 @@ class Kind:
     Readout error acts last on its wire, wherever it is placed. The roles "amplitudes" (real parts, then
     imaginary parts; the engine normalises them) and "density" (Pauli expectations) set the initial state
     of wires that nothing has touched. Their parameters are those numbers, and they have no basis.
+    A "barrier" expands to nothing, and matters only to transpiling and scheduling.
 
     A gate also has its `matrix(*parameters)`, its `inverse(operation)` and, for each angle, the
     `frequencies` with which outputs oscillate in it. `data` is the constant that sets a kind apart from

@@ -17,7 +17,8 @@ def matrix(word: str) -> np.ndarray:
 
 
 @functools.cache
-def _columns(dimension: int) -> np.ndarray:
+def columns(dimension: int) -> np.ndarray:
+    """The matrix whose columns are the Pauli strings, flattened."""
     words = itertools.product(LETTERS, repeat=dimension.bit_length() - 1)
     return np.array([matrix("".join(word)).ravel() for word in words]).T
 
@@ -30,8 +31,8 @@ def snap(values: np.ndarray) -> np.ndarray:
 
 def sandwich(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """The complex transfer matrix of ρ → left·ρ·right†."""
-    columns = _columns(len(left))
-    return columns.conj().T @ np.kron(left, right.conj()) @ columns / len(left)
+    strings = columns(len(left))
+    return strings.conj().T @ np.kron(left, right.conj()) @ strings / len(left)
 
 
 def transfer(operators: np.ndarray) -> np.ndarray:
@@ -42,7 +43,7 @@ def transfer(operators: np.ndarray) -> np.ndarray:
 def kraus(transfer_matrix: np.ndarray) -> np.ndarray:
     """A smallest stack of Kraus operators with this transfer matrix, the heaviest first."""
     d = round(len(transfer_matrix) ** 0.5)
-    superoperator = _columns(d) @ transfer_matrix @ _columns(d).conj().T / d
+    superoperator = columns(d) @ transfer_matrix @ columns(d).conj().T / d
     choi = superoperator.reshape(d, d, d, d).transpose(0, 2, 1, 3).reshape(d * d, d * d)
     weights, vectors = np.linalg.eigh(choi)
     keep = weights > 2e-15

@@ -23,7 +23,7 @@ PLACEMENTS = {
 def places(op: Operation) -> list[str]:
     """The names under which rules find this operation. Noise that a rule placed attracts no more."""
     kind = op.kind
-    if op.rule is not None or kind.role in ("channel", "readout"):
+    if op.rule is not None or kind.role in ("channel", "readout", "barrier"):
         return []
     names = [kind.name]
     encodes = bool(op.parameters) and {source for source, _ in sources(op.parameters)} == {"input"}

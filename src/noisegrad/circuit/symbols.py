@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -108,8 +108,13 @@ class Expression:
     def sqrt(self) -> Expression:
         return Expression("sqrt", self)
 
-    def __bool__(self) -> bool:
-        raise NoisegradError(f"{self} has no value until the model runs, so a circuit cannot branch on it.")
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise NoisegradError(
+            "A symbol has no value until the model runs, so a circuit cannot branch on it, compare it or "
+            "pass it to `math`. Use arithmetic and NumPy's functions, such as np.sin."
+        )
+
+    __bool__ = __lt__ = __le__ = __gt__ = __ge__ = __float__ = __int__ = _refuse
 
     def __repr__(self) -> str:
         if self.op in SOURCES:

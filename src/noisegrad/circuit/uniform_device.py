@@ -11,7 +11,7 @@ from noisegrad.circuit import checks
 from noisegrad.circuit.calibration import FOREVER, Calibration, Gate, Qubit, Record
 from noisegrad.circuit.channels import canonical
 from noisegrad.circuit.circuit import Circuit
-from noisegrad.circuit.device import DeviceNoise, Placement, is_instruction, refuse_uncovered
+from noisegrad.circuit.device import DeviceNoise, Placement, is_instruction
 from noisegrad.errors import NoisegradError
 
 Error = Annotated[float, Field(ge=0, le=0.5)]
@@ -23,8 +23,8 @@ class UniformDevice(Record):
     name: str = "the device"
     t1_us: PositiveFloat | None = None
     t2_us: PositiveFloat | None = None
-    one_qubit_ns: NonNegativeFloat = 0.0
-    two_qubit_ns: NonNegativeFloat = 0.0
+    one_qubit_ns: NonNegativeFloat | None = None
+    two_qubit_ns: NonNegativeFloat | None = None
     one_qubit_error: Error = 0.0
     two_qubit_error: Error = 0.0
     readout_error: Error = 0.0
@@ -36,9 +36,10 @@ class UniformDevice(Record):
     def _physical(self) -> Self:
         if self.t1_us and self.t2_us and self.t2_us > 2 * self.t1_us:
             raise NoisegradError(f"t2_us is {self.t2_us:g}, but T2 cannot exceed 2·T1 = {2 * self.t1_us:g}.")
-        if bool(self.t1_us or self.t2_us) != bool(self.one_qubit_ns or self.two_qubit_ns):
+        lifetime, durations = self.t1_us or self.t2_us, (self.one_qubit_ns, self.two_qubit_ns)
+        if (lifetime and None in durations) or bool(lifetime) != any(durations):
             raise NoisegradError(
-                "relaxation needs both a lifetime (t1_us, t2_us) and a duration (one_qubit_ns, two_qubit_ns)."
+                "relaxation needs a lifetime (t1_us, t2_us) and both durations (one_qubit_ns, two_qubit_ns)."
             )
         if self.entangler != "cz" and not self.couplers:
             raise NoisegradError("entangler goes with couplers, such as [[0, 1], [1, 2]].")
@@ -53,7 +54,7 @@ class UniformDevice(Record):
         native = []
         for name, qubits in dict.fromkeys(gates):
             error, nanoseconds = (0.0, 0.0) if name == "rz" else costs[len(qubits)]
-            native.append(Gate(name=name, qubits=qubits, error=error, duration=nanoseconds / 1e9))
+            native.append(Gate(name=name, qubits=qubits, error=error, duration=(nanoseconds or 0) / 1e9))
         return Calibration(name=self.name, qubits=(qubit,) * size, gates=tuple(native))
 
     def chip(self) -> Calibration:
@@ -72,7 +73,7 @@ class UniformNoise(DeviceNoise):
     def _place(self, circuit: Circuit) -> Placement:
         operations = [op for op in circuit.operations if is_instruction(op)]
         known = [op for op in operations if len(op.wires) <= 2 and op.kind.role in ("gate", "channel")]
-        refuse_uncovered(
+        self.refuse_uncovered(
             f"The model of {self.calibration.name}",
             (op for op in operations if len(op.wires) > 2 or op.kind.role not in ("gate", "channel")),
             "Use gates on one or two qubits, or list its couplers to have the circuit transpiled.",

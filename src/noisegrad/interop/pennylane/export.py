@@ -101,6 +101,8 @@ def _apply(op: Operation, values: list[Any], first: bool) -> None:
         qml.QubitUnitary(_exponential(kind.data, values[0]), wires)
     elif kind.name == "pauli_error":
         qml.PauliError(kind.data, values[0], wires)
+    elif kind.role == "barrier":
+        qml.Barrier(wires)
     elif kind.name == "reset":
         qml.ResetError(1.0, 0.0, wires)
     elif kind.role == "readout":

@@ -40,7 +40,9 @@ def terms(obs: Any, bridge: ModuleType, squared: bool = False) -> Terms:
         return [(math.prod(c for c, _ in parts), sum((p for _, p in parts), ())) for parts in choices]
     if isinstance(obs, qml.Projector) and len(obs.data[0]) == len(obs.wires):
         return _basis_projector(obs, bridge)
-    if (sentence := _sentence(obs)) is not None:
+    if (sentence := _sentence(obs)) is not None and not (
+        squared and _squares_faster_whole(obs, sentence, bridge)
+    ):
         sentence = sentence @ sentence if squared else sentence
         return [(c, tuple(((wire,), p) for wire, p in word.items())) for word, c in sentence.items()]
     return _dense(obs, bridge, squared)
@@ -62,6 +64,13 @@ def _sentence(obs: Any) -> Any:
     if isinstance(obs, qml.SparseHamiltonian) and len(obs.wires) > checks.MAX_DENSE_WIRES:
         return qml.pauli_decompose(obs.sparse_matrix(), wire_order=obs.wires, pauli=True)
     return obs.pauli_rep
+
+
+def _squares_faster_whole(obs: Any, sentence: Any, bridge: ModuleType) -> bool:
+    """Squaring term by term takes a step in Python for each pair."""
+    width = len(obs.wires)
+    many = width <= checks.MAX_DENSE_WIRES and len(sentence) > max(16, 2 ** (width - 3))
+    return many and not any(map(bridge.is_traced, obs.data))
 
 
 def _dense(obs: Any, bridge: ModuleType, squared: bool) -> Terms:
@@ -86,16 +95,11 @@ def _dense(obs: Any, bridge: ModuleType, squared: bool) -> Terms:
     return [(1.0, ((wires, matrix.tobytes()),))]
 
 
-def pauli_columns(dimension: int, bridge: ModuleType) -> Any:
-    """The matrix whose columns are the Pauli strings, flattened."""
-    return bridge.array(paulis._columns(dimension), True)
-
-
 def pauli_table(matrix: Any, bridge: ModuleType) -> Any:
     """tr(P·matrix) for each Pauli string P, on the last axis."""
     *batch, size, _ = matrix.shape
     flat = qml.math.reshape(bridge.array(matrix, True), (*batch, size * size))
-    return qml.math.real(flat @ qml.math.conj(pauli_columns(size, bridge)))
+    return qml.math.real(flat @ bridge.array(paulis.columns(size).conj(), True))
 
 
 def observable(product: Product, index: Mapping[Any, int]) -> Observable:

@@ -9,9 +9,8 @@ import autoray
 import numpy as np
 import pennylane as qml
 
-from noisegrad.circuit import Expression, Kind, Operation, channels, checks, gates
+from noisegrad.circuit import Expression, Operation, channels, checks, gates
 from noisegrad.circuit.circuit import KINDS
-from noisegrad.circuit.operation import shared
 from noisegrad.errors import NoisegradError
 
 # `qml.math` then treats a symbol as NumPy does.
@@ -90,7 +89,8 @@ def _decomposed(op: Any, parameters: tuple[Any, ...]) -> Iterator[Operation]:
         one_angle = len(parameters) == 1 and np.ndim(parameters[0]) == 0 and op.has_generator
         if one_angle and len(op.wires) <= _MOST_GENERATOR_WIRES:
             generator = -np.asarray(qml.matrix(op.generator(), wire_order=op.wires), complex)
-            parts = [Operation(_rotation(generator.tobytes(), len(generator)), parameters, tuple(op.wires))]
+            kind = gates.rotation(generator.tobytes(), len(generator))
+            parts = [Operation(kind, parameters, tuple(op.wires))]
         elif isinstance(error, NoisegradError):
             raise type(error)(f"In {op.name}: {error}") from None
         else:
@@ -99,9 +99,3 @@ def _decomposed(op: Any, parameters: tuple[Any, ...]) -> Iterator[Operation]:
                 "or formulas in the weights and inputs. Write it with such gates, or give it constants."
             ) from error
     yield from parts
-
-
-@shared
-def _rotation(generator: bytes, size: int) -> Kind:
-    matrix = np.frombuffer(generator, complex).reshape(size, size)
-    return gates._rotation("rotation", matrix, data=matrix)

@@ -11,10 +11,10 @@ import numpy as np
 import pennylane as qml
 from pennylane.devices.default_mixed import DEFAULT_MIXED_GATES
 
-from noisegrad.circuit import checks, states
+from noisegrad.circuit import checks, paulis, states
 from noisegrad.errors import NoisegradError
 from noisegrad.interop.pennylane import models
-from noisegrad.interop.pennylane.observables import pauli_columns, pauli_table
+from noisegrad.interop.pennylane.observables import pauli_table
 from noisegrad.interop.pennylane.operations import INERT, TWINS
 
 # The operators of default.mixed that a class, its wires, its scalar parameters and these keywords describe in full.
@@ -124,7 +124,7 @@ class Recording:
         size, batch = 2 ** len(op.wires), tuple(kraus[0].shape[:-2])
         kraus = [self.bridge.array(matrix, True) for matrix in kraus]
         both = sum(k[..., :, None, :, None] * qml.math.conj(k)[..., None, :, None, :] for k in kraus)
-        columns = pauli_columns(size, self.bridge)
+        columns = self.bridge.array(paulis.columns(size), True)
         transfer = qml.math.conj(columns).T @ qml.math.reshape(both, (*batch, size**2, size**2)) @ columns
         self._add_vector(
             models.variable_map, op, qml.math.reshape(qml.math.real(transfer) / size, (*batch, -1))

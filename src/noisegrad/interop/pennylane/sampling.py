@@ -9,11 +9,13 @@ import numpy as np
 import pennylane as qml
 from pennylane import measurements as mps
 
+from noisegrad.circuit import checks
 from noisegrad.errors import NoisegradError
 from noisegrad.interop.pennylane.exact import Outputs, in_eigenbasis
 from noisegrad.interop.pennylane.observables import terms
 from noisegrad.interop.pennylane.recording import Recording
 
+_MOST_LISTED_WIRES = 24
 _TURNS = {"X": qml.X, "Y": qml.Y, "Z": qml.Z}
 
 
@@ -28,6 +30,10 @@ class Sampler:
         results: dict[int, list[Any]] = {}
         groups: list[tuple[dict[Any, str], list[int]]] = []
         for number, mp in enumerate(measurements):
+            if isinstance(mp, mps.ProbabilityMP) or getattr(mp, "all_outcomes", False):
+                checks.count(
+                    "The number of wires whose every outcome is listed", len(mp.wires), 0, _MOST_LISTED_WIRES
+                )
             if isinstance(mp, mps.ClassicalShadowMP | mps.ShadowExpvalMP):
                 results[number] = self._shadow(mp)
             elif isinstance(mp, mps.ExpectationMP) and isinstance(mp.obs, qml.ops.Sum):

@@ -13,7 +13,7 @@ import autoray
 import numpy as np
 import pennylane as qml
 
-from noisegrad.circuit import Circuit, Expression, Observable, Operation, Probabilities, states
+from noisegrad.circuit import Circuit, Expression, Observable, Operation, Probabilities, gates, states
 from noisegrad.circuit.symbols import substitute
 from noisegrad.errors import NoisegradError
 from noisegrad.interop import bridges
@@ -25,18 +25,11 @@ _SERIALS = itertools.count()
 
 
 class _Symbol(Expression):
-    """A symbol that refuses comparisons, which would otherwise pick one branch in silence."""
+    """A symbol that refuses == too, which would otherwise pick one branch in silence."""
 
     __slots__ = ()
     __hash__ = Expression.__hash__
-
-    def _refuse(self, *_: Any) -> Any:
-        raise NoisegradError(
-            "It compares a weight or an input, or needs its value, as `if` and `math.sin` do. "
-            "Tracing has no values: use plain gates and NumPy functions."
-        )
-
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __float__ = __int__ = _refuse
+    __eq__ = __ne__ = Expression.__bool__
 
     def __repr__(self) -> str:
         """PennyLane hashes an operator by its parameters' text; if that never repeats, it compares none."""
@@ -94,7 +87,7 @@ def from_pennylane(source: Any, weights: Any = None, inputs: Any = None, *, wire
     shapes = _shapes(source, weights, inputs) if callable(source) else ({}, {})
     tape = _trace(source, shapes) if callable(source) else source
     with qml.QueuingManager.stop_recording():
-        operations = [part for op in tape.operations for part in _operations(op)]
+        operations = [part for op in tape.operations for part in _operations(op, tape.wires)]
     labels = [*tape.wires, *(label for op in operations for label in op.wires)]
     index = _numbers([*(getattr(device, "wires", None) or ()), *labels], wires)
     circuit = Circuit(max(index.values(), default=0) + 1)
@@ -180,13 +173,15 @@ def _culprit(error: Exception) -> str:
     return "the function"
 
 
-def _operations(op: Any) -> Iterator[Operation]:
-    """As `convert`, with states too. They are built on wires 0, 1, … and then take the labels back."""
+def _operations(op: Any, everywhere: Any) -> Iterator[Operation]:
+    """As `convert`, with barriers and states too. States are built on wires 0, 1, … and then take the labels back."""
     if isinstance(op, qml.ops.MidMeasure | qml.ops.Conditional):
         raise NoisegradError("A Circuit has no mid-circuit measurements. Apply qml.defer_measurements first.")
     if op.batch_size is not None:
         raise NoisegradError(f"{op.name} has a batch of parameters. Write the function for one sample.")
-    if isinstance(op, qml.QubitDensityMatrix):
+    if isinstance(op, qml.Barrier) and not op.only_visual and (wires := tuple(op.wires or everywhere)):
+        yield Operation(gates.barrier(len(wires)), (), wires)
+    elif isinstance(op, qml.QubitDensityMatrix):
         yield states.mixed(op.data[0], range(len(op.wires)))._replace(wires=tuple(op.wires))
     elif isinstance(op, qml.StatePrep):
         vector = op.data[0].toarray().ravel() if op.is_sparse else op.data[0]

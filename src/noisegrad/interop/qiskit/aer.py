@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
+import math
 from typing import Any
 
 from noisegrad.circuit import CHANNELS, Circuit, NoiseModel, Operation, channels
-from noisegrad.circuit.device import is_exempt, is_instruction, refuse_uncovered
+from noisegrad.circuit.device import is_instruction
 from noisegrad.circuit.operation import PREPARATIONS
 from noisegrad.errors import NoisegradError
 from noisegrad.interop.extras import extra
@@ -16,6 +17,8 @@ from noisegrad.interop.qiskit.reader import kraus_operators
 with extra("qiskit"):
     from qiskit import QuantumCircuit
     from qiskit_aer import noise as aer
+
+_FINDABLE = {*OURS, "u2", "unitary", "delay", "measure"}
 
 
 def from_aer(model: aer.NoiseModel, *, readout: bool = True) -> NoiseModel:
@@ -38,6 +41,11 @@ class AerNoise(NoiseModel):
     def __init__(self, model: aer.NoiseModel, readout: bool) -> None:
         super().__init__()
         self.model, self.readout = copy.deepcopy(model), readout
+        if lost := sorted(set(model.noise_instructions) - _FINDABLE):
+            raise NoisegradError(
+                f"Cannot place the Aer model's errors on {', '.join(lost)}: a Circuit keeps no labels, and "
+                f"spells other gates out. Put them on: {', '.join(sorted(_FINDABLE))}."
+            )
         if readout and (joint := [qubits for qubits in model._local_readout_errors if len(qubits) > 1]):
             raise NoisegradError(
                 f"Cannot simulate the correlated readout error on qubits {list(joint[0])}. "
@@ -46,27 +54,28 @@ class AerNoise(NoiseModel):
 
     def describe(self) -> str:
         own = f"Aer errors on {', '.join(sorted(self.model.noise_instructions)) or 'nothing'}"
-        return self.description or "; ".join([own, *map(str, self.rules)])
+        return "; ".join([own, *map(str, self.rules)])
 
     def apply(self, circuit: Circuit) -> Circuit:
         circuit = super().apply(circuit)
-        instructions = {(op.kind, op.wires): op for op in circuit.operations if is_instruction(op)}
-        refuse_uncovered(
+        instructions = {_key(op): op for op in circuit.operations if is_instruction(op)}
+        self.refuse_uncovered(
             "The Aer model",
-            (op for op in instructions.values() if not self._covers(op) and not is_exempt(self, op)),
+            (op for op in instructions.values() if not self._covers(op)),
             f"Transpile to its gates ({', '.join(self.model.basis_gates)}) and couplers, "
             "or declare a gate free of noise with exempt(name).",
         )
         added = {key: self._channels_on(self._errors(op), _qubits(op)) for key, op in instructions.items()}
         noisy = []
         for op in circuit.operations:
-            noisy += [op, *(added[op.kind, op.wires] if is_instruction(op) else ())]
+            noisy += [op, *(added[_key(op)] if is_instruction(op) else ())]
         for wire in range(circuit.num_wires if self.readout else 0):
             noisy += self._measurement(wire)
         return circuit.replace(noisy, ())
 
     def _names(self, op: Operation) -> list[str]:
-        return [name for name, kind in OURS.items() if kind is op.kind] or [op.kind.name]
+        names = [name for name, kind in OURS.items() if kind is op.kind] or [op.kind.name]
+        return names + ["u2"] * _is_u2(op)
 
     def _covers(self, op: Operation) -> bool:
         if op.kind.name in ("delay", "reset") or self._errors(op):
@@ -115,6 +124,15 @@ class AerNoise(NoiseModel):
         return [
             Operation(CHANNELS["readout"], (float(a), float(b)), (wire,), len(self.rules)) for a, b in rates
         ]
+
+
+def _is_u2(op: Operation) -> bool:
+    """Qiskit's U2 is read as a U3 that turns by π/2."""
+    return op.kind.name == "u3" and op.parameters[0] == math.pi / 2
+
+
+def _key(op: Operation) -> tuple:
+    return op.kind, op.wires, _is_u2(op)
 
 
 def _qubits(op: Operation) -> tuple[int, ...]:

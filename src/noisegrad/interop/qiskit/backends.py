@@ -51,6 +51,8 @@ def noise_from_backend(
         layout: The qubit on which each wire starts. It implies `transpile`.
     """
     options: dict[str, Any] = {"scale": scale, "readout": readout, "idle": idle}
+    if isinstance(backend, Mapping) and not backend:
+        raise NoisegradError("The device has no numbers, so it would add no noise. Give some, such as t1_us.")
     if isinstance(backend, Mapping) and "gates" not in backend:
         backend = UniformDevice.from_dict(backend, "the device's numbers")
     if isinstance(backend, UniformDevice):

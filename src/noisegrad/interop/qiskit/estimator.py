@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from noisegrad.circuit import NoiseModel
+from noisegrad.circuit import Expression, NoiseModel
 from noisegrad.engine import Model
 from noisegrad.errors import NoisegradError
 from noisegrad.interop.extras import extra
 from noisegrad.interop.qiskit.backends import noise_from_backend
-from noisegrad.interop.qiskit.reader import from_qiskit, observable
+from noisegrad.interop.qiskit.reader import STANDARD, from_qiskit, observable
 
 with extra("qiskit"):
     from qiskit import QuantumCircuit
@@ -23,6 +23,16 @@ with extra("qiskit"):
     from qiskit.quantum_info import SparseObservable
 
 _KEPT_MODELS = 32
+
+
+def _constants(circuit: QuantumCircuit) -> list[Any]:
+    """What Qiskit's `==` may overlook: it compares gates other than the standard ones only roughly."""
+    if STANDARD.keys() >= circuit.count_ops().keys() - {"barrier"}:
+        return []
+    operations = from_qiskit(circuit).operations
+    return [
+        (op.kind, op.wires, [p for p in op.parameters if not isinstance(p, Expression)]) for op in operations
+    ]
 
 
 class Estimator(BaseEstimatorV2):
@@ -53,7 +63,7 @@ class Estimator(BaseEstimatorV2):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._models: deque[tuple[QuantumCircuit, list, Model]] = deque(maxlen=_KEPT_MODELS)
+        self._models: deque[tuple[QuantumCircuit, tuple, Model]] = deque(maxlen=_KEPT_MODELS)
         self._lock = threading.Lock()
 
     @property
@@ -64,13 +74,15 @@ class Estimator(BaseEstimatorV2):
     def model(self, circuit: QuantumCircuit, observables: Sequence[Any]) -> Model:
         """The model whose inputs are `circuit.parameters`. It is planned once, while the circuit stays the same."""
         terms = [SparseObservable(each).to_sparse_list() for each in observables]
+        noise = self._noise and (list(self._noise.rules), set(self._noise.exemptions), self._noise.describe())
+        key = terms, noise, list(circuit.qubits), _constants(circuit)
         with self._lock:
-            for seen, seen_terms, model in self._models:
-                if seen_terms == terms and seen.qubits == circuit.qubits and seen.data == circuit.data:
+            for seen, seen_key, model in self._models:
+                if seen_key == key and seen.data == circuit.data:
                     return model
             converted = from_qiskit(circuit, circuit.parameters)
             model = Model(converted, [observable(each) for each in terms], self._noise, **self._options)
-            self._models.appendleft((circuit.copy(), terms, model))
+            self._models.appendleft((circuit.copy(), key, model))
             return model
 
     def run(self, pubs: Iterable[Any], *, precision: float | None = None) -> PrimitiveJob:

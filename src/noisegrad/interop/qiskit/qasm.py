@@ -20,10 +20,13 @@ with extra("qiskit"):
     from qiskit.exceptions import QiskitError
 
 MAX_BYTES = 5_000_000
+MAX_INCLUDES = 100
+MAX_STATEMENTS_3 = 50_000  # Its parser is written in Python, and reads a few thousand a second.
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _VERSION_2 = re.compile(r'\s*(OPENQASM\s+2|include\s+"qelib1\.inc")')
 _REGISTER = re.compile(r"\b(?:[qc]reg\s+\w+|qubit|bit)\s*\[([^\[\]]*)\]")
+_INCLUDE = re.compile(r"""\binclude\s*(["'])(?!qelib1\.inc\1)([^"'\n]*)\1\s*;""")
 _GATE = re.compile(r"\bgate\s+(\w+)\b[^{};]{0,9999}\{([^{}]*)\}")
 
 
@@ -73,7 +76,7 @@ def _load(source: str | Path) -> tuple[QuantumCircuit, list[Parameter]]:
     """The circuit, and its parameters in the order of their declarations."""
     if not isinstance(source, str | Path):
         raise NoisegradError(f"Expected OpenQASM text or a file's path, not a {type(source).__name__}.")
-    if isinstance(source, str) and (";" in source or "\n" in source or not source):
+    if isinstance(source, str) and (set(";\n\0") & set(source) or not source):
         name, folder, text = "the OpenQASM text", Path(), source.removeprefix("\ufeff")
         checks.count("The length of the OpenQASM text", len(text), 0, MAX_BYTES)
     else:
@@ -81,14 +84,17 @@ def _load(source: str | Path) -> tuple[QuantumCircuit, list[Parameter]]:
     code = _COMMENT.sub("", text)
     if not code.strip():
         raise NoisegradError(f"There is no program in {name}.")
-    _check_size(code, name)
     version = 2 if _VERSION_2.match(code) else 3
+    if version == 3:
+        checks.count(f"The number of OpenQASM 3 statements in {name}", code.count(";"), 0, MAX_STATEMENTS_3)
+    _check_size(_with_includes(code, folder) if version == 2 else code, name)
     try:
         circuit, parameters = _parse_2(text, folder) if version == 2 else _parse_3(text)
     except NoisegradError:
         raise
     except Exception as error:
-        raise NoisegradError(f"Cannot read {name} as OpenQASM {version}: {_cause(error)}") from None
+        cause = getattr(error, "message", error)
+        raise NoisegradError(f"Cannot read {name} as OpenQASM {version}: {cause!s:.300}") from None
     if not circuit.num_qubits:
         raise NoisegradError(f"There are no qubits in {name}. Declare them, as in `qreg q[2];`.")
     return circuit, parameters
@@ -102,6 +108,19 @@ def _text(path: Path) -> str:
         raise NoisegradError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise NoisegradError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _with_includes(code: str, folder: Path) -> str:
+    """The code with the files that it includes in their places, so that the limits hold for those too."""
+    seen = set()
+    while found := _INCLUDE.search(code):
+        if (file := found[2]) in seen:
+            raise NoisegradError(f"{file} is included twice, or includes itself. Include it once.")
+        seen.add(file)
+        checks.count("The number of included files", len(seen), 0, MAX_INCLUDES)
+        code = code[: found.start()] + _COMMENT.sub("", _text(folder / file)) + code[found.end() :]
+        checks.count("The length of the OpenQASM text with its included files", len(code), 0, MAX_BYTES)
+    return code
 
 
 def _parse_2(text: str, folder: Path) -> tuple[QuantumCircuit, list[Parameter]]:
@@ -141,11 +160,3 @@ def _check_size(code: str, name: str) -> None:
     total = sum(length(each) * (1 if re.search(r"[\[$]", each) else max(numbers)) for each in statements)
     if max(total, *gates.values(), 0) > MAX_INSTRUCTIONS:
         raise TooLargeError(f"Written out, {name} is past the limit of {MAX_INSTRUCTIONS:,} instructions.")
-
-
-def _cause(error: BaseException) -> str:
-    """The version 3 parser leaves the place of a syntax error deep in its chain of causes."""
-    inner = error.__cause__.args[0] if error.__cause__ and error.__cause__.args else None
-    if token := getattr(inner, "offendingToken", None):
-        return f"line {token.line}: unexpected {token.text!r:.40}."
-    return f"{getattr(error, 'message', error)!s:.300}"

@@ -9,9 +9,11 @@ from noisegrad.interop.extras import extra
 from noisegrad.interop.qiskit.expressions import evaluate
 
 with extra("qiskit"):
+    import antlr4
     import openqasm3
     import qiskit_qasm3_import
-    from openqasm3 import ast
+    from antlr4.error.ErrorListener import ErrorListener
+    from openqasm3 import ast, parser
     from openqasm3.visitor import QASMTransformer
     from qiskit import QuantumCircuit
     from qiskit.circuit import Parameter
@@ -40,7 +42,7 @@ class _Hoist(QASMTransformer):
         whole = isinstance(node.lhs, ast.IntegerLiteral) and isinstance(node.rhs, ast.IntegerLiteral)
         if node.op.name == "/" and whole:
             a, b = node.lhs.value, node.rhs.value  # type: ignore[attr-defined]
-            if a % b:
+            if b and a % b:
                 raise ValueError(
                     f"{a}/{b} is an integer division there, which gives {a // b}. Write {a}.0/{b}."
                 )
@@ -56,9 +58,35 @@ class _Hoist(QASMTransformer):
     visit_ForInLoop = visit_QuantumGateDefinition
 
 
+class _Stop(ErrorListener):
+    def syntaxError(
+        self, _stage: Any, token: Any, line: int, _column: int, message: str, _error: Any
+    ) -> None:
+        raise SyntaxError(
+            f"line {line}: unexpected {token.text!r:.40}." if token else f"line {line}: {message}."
+        )
+
+
+def _syntax_tree(text: str, mode: antlr4.PredictionMode) -> ast.Program:
+    """As `openqasm3.parse`, which has no choice of mode and prints its errors."""
+    lexer = parser.qasm3Lexer(antlr4.InputStream(text))
+    reader = parser.qasm3Parser(antlr4.CommonTokenStream(lexer))
+    reader._interp.predictionMode = mode
+    for stage in (lexer, reader):
+        stage.removeErrorListeners()
+        stage.addErrorListener(_Stop())
+    return parser.QASMNodeVisitor().visitProgram(reader.program())
+
+
 def parse(text: str) -> tuple[QuantumCircuit, list[Parameter]]:
     """The circuit, and its parameters in the order of their declarations."""
-    program, hoist = openqasm3.parse(text), _Hoist()
+    try:  # The quick mode is six times faster and right about what it accepts, but it may reject valid text.
+        program = _syntax_tree(text, antlr4.PredictionMode.SLL)
+    except SyntaxError:
+        program = _syntax_tree(text, antlr4.PredictionMode.LL)
+    if (program.version or "3").partition(".")[0] != "3":
+        raise ValueError(f"it says that its version is {program.version}. Use 2 or 3.")
+    hoist = _Hoist()
     declared = [s.identifier.name for s in program.statements if isinstance(s, ast.IODeclaration)]
     hoist.visit(program)
     program.statements[:0] = [

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from noisegrad.circuit import Circuit, Expression, I, Observable, Operation, Pauli, Projector, checks
+from noisegrad.circuit import Circuit, Expression, I, Observable, Operation, Pauli, Projector, checks, gates
 from noisegrad.circuit.device import delay
 from noisegrad.circuit.observables import Term
 from noisegrad.circuit.symbols import Scalar
@@ -33,10 +33,13 @@ def from_qiskit(source: Any, inputs: Any = (), *, trainable: bool = False) -> An
     """A `QuantumCircuit` as a Circuit, or a `SparsePauliOp`, `Pauli` or `SparseObservable` as an Observable.
 
     Args:
+        source: One of those, or a list of them.
         inputs: The parameters that are a sample's features, in order: parameters, vectors or their names.
             The others are the weights, in the order of `circuit.parameters`.
         trainable: Make each fixed angle a weight too, after those. `fixed_angles` gives their values.
     """
+    if isinstance(source, list | tuple):
+        return [from_qiskit(each, inputs, trainable=trainable) for each in source]
     if isinstance(source, QuantumCircuit):
         return Reader(source, source.parameters, inputs, trainable).circuit
     if isinstance(source, quantum_info.Pauli | quantum_info.SparsePauliOp | quantum_info.SparseObservable):
@@ -109,6 +112,8 @@ class Reader:
         symbols |= dict(zip(chosen, self.circuit.inputs(len(chosen))))
         self.read(source, range(source.num_qubits), symbols, 0)
         self.circuit.weights(len(weights) + len(self.angles))
+        while self.operations and self.operations[-1].kind.role == "barrier":  # as `measure_all` adds
+            self.operations.pop()
         for operation in self.operations:
             self.circuit.append(operation)
 
@@ -123,7 +128,9 @@ class Reader:
             on = tuple(wire[qubit] for qubit in item.qubits)
             if item.name == "measure":
                 self.measured.update(on)
-            elif on and not (item.is_directive() and item.name.startswith(("barrier", "save_"))):
+            elif on and item.is_directive() and item.name == "barrier":
+                self.operations.append(Operation(gates.barrier(len(on)), (), on))
+            elif on and not (item.is_directive() and item.name.startswith("save_")):
                 self._instruction(item, on, symbols, depth)
 
     def _instruction(self, item: Any, wires: tuple[int, ...], symbols: Symbols, depth: int) -> None:

@@ -26,6 +26,10 @@ with extra("qiskit"):
 
 Layout = tuple[int, ...] | None
 
+_NAMES_BY_SIZE = {
+    n: [ours for ours, name in THEIRS.items() if STANDARD[name].num_qubits == n] for n in (1, 2)
+}
+
 
 def place(circuit: Circuit, calibration: Calibration, layout: Layout) -> Placement:
     """The circuit on the working part of the device, always the same for the same arguments."""
@@ -82,7 +86,7 @@ def _place(
 
 
 def _source(size: int, operations: tuple[Operation, ...]) -> tuple[QuantumCircuit, dict[Parameter, Scalar]]:
-    """Each symbolic angle travels as a parameter of its own, and each channel as a labelled barrier."""
+    """Each symbolic angle travels as a parameter of its own, and all but gates as labelled barriers."""
     source = QuantumCircuit(size)
     symbols: dict[Parameter, Scalar] = {}
     for position, op in enumerate(operations):
@@ -135,8 +139,8 @@ def _target(calibration: Calibration, region: list[int]) -> Target:
     gates = [gate for gate in calibration.gates if not gate.dead and index.keys() >= set(gate.qubits)]
     table: dict[str, dict] = {}
     for gate in gates:
-        if gate.name not in THEIRS:
-            raise unknown("gate in the calibration", gate.name, THEIRS)
+        if gate.name not in (fitting := _NAMES_BY_SIZE[len(gate.qubits)]):
+            raise unknown(f"{len(gate.qubits)}-qubit gate in the calibration", gate.name, fitting)
         # An entangler whose error is unknown must not look like the best one.
         error = 0.5 if gate.error is None and len(gate.qubits) == 2 else usable(gate.error)
         qubits = tuple(index[qubit] for qubit in gate.qubits)

@@ -45,6 +45,8 @@ def append(result: QuantumCircuit, op: Operation, values: Sequence[Any]) -> None
         result.append(STANDARD[THEIRS[kind.name]].base_class(*values), wires, copy=False)
     elif kind.name == "delay":
         result.delay(kind.data[0], wires[0], kind.data[1])
+    elif kind.role == "barrier":
+        result.barrier(*wires)
     elif kind.expand:
         for step in kind.expand(tuple(values), op.wires):
             append(result, step, step.parameters)
