@@ -87,6 +87,13 @@ def test_help_loads_nothing_heavy():
     assert not {"numpy", "pandas", "pydantic"} & set(words)
 
 
+def test_output_is_utf8_whatever_the_pipes_encoding():
+    command = [sys.executable, "-m", "noisegrad.cli", "studies", "nrqnn"]
+    assert (
+        "|0…0⟩" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}).decode()
+    )
+
+
 def test_a_run_that_kills_its_worker_fails_alone(tmp_path, capsys):
     (tmp_path / "own.py").write_text("import os\ndef run(_, seed): return {'x': 1} if seed else os._exit(1)")
     assert main(["run", "own.toml", "--out", "out"]) == 1

@@ -178,3 +178,9 @@ def test_depth_and_placement_are_compared(run, read):
     assert "Noise after layers gives the best energy" in text
     assert "2 layers at 0.1 and 2 layers at 0.2" in text
     assert "X₀X₁ − 0.5 Z₀Z₁" in text
+
+
+def test_a_baseline_that_keeps_channels_placed_by_hand_says_so(run, read):
+    circuit = ng.ansatz.hardware_efficient(2, 1).bit_flip(0.1, 0)
+    noise = {"channel": "phase_flip", "strength": 0.1}
+    assert "own 1 channel" in read(run(circuit=circuit, noise=noise, train={"seeds": 1, "steps": 1}))

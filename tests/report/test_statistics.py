@@ -46,7 +46,8 @@ def test_decay_tells_a_plateau_from_a_power_law():
 
 def lucky_on_test_rows(settings, seed):
     wide = settings["model"] == "wide"
-    return {"validation_score": 0.9 if wide == (seed > 0) else 0.8, "test_score": 0.6 if wide else 1.0}
+    scores = {"validation_score": 0.9 if wide == (seed > 0) else 0.8, "test_score": 0.6 if wide else 1.0}
+    return scores | {"baseline_test_score": 0.5}
 
 
 def test_each_seed_chooses_without_its_test_rows(run):
@@ -56,6 +57,7 @@ def test_each_seed_chooses_without_its_test_rows(run):
     ((_, chosen, score),) = finding.table.rows
     assert chosen == "model wide"
     assert score.startswith("0.700")
+    assert "reaches 0.700, a paired difference of 0.200" in paired.classical(sweep).text
 
 
 def shifted(settings, seed):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -27,6 +28,9 @@ for _order, _command in enumerate(_COMMANDS):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. Bad input gets a message, not a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Study files are UTF-8 and advice holds symbols, which a pipe's default encoding may lack.
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
         command, bound, _ = app.parse_args(arguments, print_error=True, exit_on_error=True)
         return command(*bound.args, **bound.kwargs) or 0
@@ -36,6 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 141
     except (NoisegradError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print("Error: Out of memory. Free some, or make the job smaller.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Interrupted. A study keeps what it has finished: run it again to resume.", file=sys.stderr)

@@ -1,7 +1,7 @@
 """What a reader could wrongly conclude from a study, each with the numbers that show why."""
 
 from .page import Point
-from .sweep import Sweep
+from .sweep import Sweep, thin
 from .words import count, label, listing, number, span
 
 _LOW_COST, _UNSOLVED, _HEAD_START = 0.1, 0.5, 0.25
@@ -95,6 +95,17 @@ def _strengths(sweep: Sweep) -> Point | None:
     return Point("A strength means nothing without its channel and placement.", text)
 
 
+def _built_in(sweep: Sweep) -> Point | None:
+    """Channels that were placed in the circuit by hand, which no setting takes out."""
+    counts = [sweep.describe(cell).channels or 0 for cell in thin(list(sweep.baselines), 40)]
+    if not (channels := max(counts, default=0)):
+        return None
+    return Point(
+        "The baseline is not free of noise.",
+        f"“No noise” leaves out the study's noise, but keeps the circuit's own {count(channels, 'channel')}.",
+    )
+
+
 def _mitigated(sweep: Sweep) -> Point | None:
     if set(sweep.setting("mitigation")) <= {"none"} or sweep.results.kind not in ("state", "ground-state"):
         return None
@@ -138,6 +149,7 @@ def cautions(sweep: Sweep) -> list[Point]:
         return []
     points = [
         shots(set(sweep.setting("shots")), set(sweep.setting("prediction_shots"))) if sweep.trained else None,
+        _built_in(sweep),
         _mitigated(sweep),
         _sampled(sweep),
         _strengths(sweep),

@@ -1,12 +1,7 @@
-"""Settings chosen on validation rows and scored on test rows.
-
-Each seed chooses on its own validation rows, since those are test rows to other seeds.
-"""
-
-import pandas as pd
+"""Settings chosen on validation rows and scored on test rows."""
 
 from .page import Point, Table
-from .paired import estimate
+from .paired import choose, estimate, picked
 from .sweep import Sweep, thin
 from .words import capital, count, label, listing, number
 
@@ -23,15 +18,13 @@ def choices(sweep: Sweep) -> tuple[list[Point], list[Table]]:
     validation, test = (sweep.values(metric).unstack("cell") for metric in (sweep.chooser, sweep.score))
     summary, rows = [], []
     for cells in thin(sweep.groups(imposed), _MOST_CONDITIONS):
-        scores = sweep.sign * validation[cells].dropna(how="all")
-        if scores.empty:
+        if (picks := choose(sweep, cells)).empty:
             continue
-        picks = scores.idxmax(axis=1)
-        chosen = pd.Series([test.at[seed, cell] for seed, cell in picks.items()], picks.index)
+        chosen = picked(sweep, sweep.score, picks)
         condition = sweep.name(cells[0], imposed) or "all cells"
         summary.append([condition, sweep.name(picks.mode()[0], free), estimate(chosen)])
         rows.append([condition, "each seed's choice", "", "", estimate(chosen), ""])
-        for cell, mean in scores.mean().nlargest(_CANDIDATES).items():
+        for cell, mean in (sweep.sign * validation[cells]).mean().nlargest(_CANDIDATES).items():
             row = ["", sweep.name(cell, free), f"{(picks == cell).sum()} of {len(picks)}"]
             rows.append(
                 [*row, number(sweep.sign * mean), estimate(test[cell]), estimate(test[cell] - chosen)]

@@ -68,16 +68,31 @@ def effect(sweep: Sweep, axis: str) -> Point | None:
     return Point(lead, text)
 
 
+def choose(sweep: Sweep, cells: pd.Index) -> pd.Series:
+    """Each seed's best cell on its own validation rows, since those are test rows to other seeds."""
+    scores = sweep.sign * sweep.values(sweep.chooser).loc[cells].unstack("cell")
+    return scores.dropna(how="all").idxmax(axis=1)
+
+
+def picked(sweep: Sweep, metric: str, picks: pd.Series) -> pd.Series:
+    """A metric by seed, in the cell that each seed picked."""
+    return sweep.values(metric).reindex(list(zip(picks, picks.index))).set_axis(picks.index)
+
+
 def classical(sweep: Sweep) -> Point | None:
     """The QNN beside the classical model that was fitted on the same rows."""
     if not sweep.classical:
         return None
     cells = sweep.noisy if len(sweep.noisy) else sweep.baselines
     best = int((sweep.sign * sweep.centre(sweep.chooser)[cells]).fillna(-np.inf).idxmax())
-    ours, theirs = sweep.values(sweep.score)[best], sweep.values(sweep.classical)[best]
-    which = f"the best {'noisy ' * bool(len(sweep.noisy))}cell ({sweep.name(best)})"
+    picks = pd.Series(best, sweep.values(sweep.score)[best].index)
+    noisy = "noisy " * bool(len(sweep.noisy))
+    which = f"the best {noisy}cell ({sweep.name(best)})" if len(sweep.cells) > 1 else "the network"
+    if sweep.score != sweep.chooser and len(cells) > 1:
+        picks, which = choose(sweep, cells), f"the {noisy}cell that each seed picks on its validation rows"
+    ours, theirs = (picked(sweep, metric, picks) for metric in (sweep.score, sweep.classical))
     text = (
-        f"On the same rows {which if len(sweep.cells) > 1 else 'the network'} reaches {number(ours.mean())}, "
+        f"On the same rows {which} reaches {number(ours.mean())}, "
         f"a paired difference of {estimate(ours - theirs, _NAMED)}."
     )
     if sweep.score == sweep.chooser and len(cells) > 1:

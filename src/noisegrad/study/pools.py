@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import signal
 import threading
@@ -69,16 +70,23 @@ class Trial(Pool):
 
         def watch(share: float) -> None:
             tick(share)
-            now, done = time.thread_time(), self._done + share * len(job.items)
+            now = time.thread_time()
+            left = _left(now - self._began, (self._done + share * len(job.items)) / self._items)
+            # One job may be far slower than those before it.
+            workers = int(max(left, _left(now - began, share)) / (2 * TRIAL_SECONDS))
+            workers = min(workers, self._items - self._done)
             # Stopping loses the job's steps since its checkpoint, so only a young job is stopped.
-            if done and now - began < _YOUNG_SECONDS and now - self._began > TRIAL_SECONDS:
-                workers = int((now - self._began) * (self._items / done - 1) / (2 * TRIAL_SECONDS))
-                if workers > 1 and (workers := min(workers, _room())) > 1 and _travels(job):
-                    raise Outgrown(workers)
+            if now - began < _YOUNG_SECONDS and workers > 1 and _room() > 1 and _travels(job):
+                raise Outgrown(min(workers, _room()))
 
         future = super().submit(job, watch)
         self._done += len(future.result().records)
         return future
+
+
+def _left(spent: float, share: float) -> float:
+    """The seconds that remain at the pace so far, or 0 while it is too early to tell."""
+    return spent * (1 / share - 1) if share and spent > TRIAL_SECONDS else 0
 
 
 def _travels(job: Job) -> bool:
@@ -88,6 +96,7 @@ def _travels(job: Job) -> bool:
     return False
 
 
+@functools.cache
 def _room() -> int:
     """How many workers the machine has the cores and the memory for."""
     from joblib import cpu_count
