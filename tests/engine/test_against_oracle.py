@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import noisegrad as ng
-from noisegrad.engine import readout, routes
+from noisegrad.engine import products, readout, routes
 
 seeded = settings(derandomize=True, deadline=None, max_examples=30)
 seeds = st.integers(0, 2**32)
@@ -54,10 +54,7 @@ def test_random_circuits_large_enough_for_passes(monkeypatch, seed):
 @pytest.mark.parametrize("strategy", ["_open", "_joint", "_apart"])
 @pytest.mark.parametrize("seed", range(4))
 def test_every_strategy_gives_the_same_numbers(monkeypatch, strategy, dense, seed):
-    def forced(self, products):
-        return getattr(self, strategy)(products)
-
-    monkeypatch.setattr(readout.Reader, "_products", forced)
+    monkeypatch.setattr(readout, "expectations", getattr(products, strategy))
     monkeypatch.setattr(routes, "PRODUCT", 1e-13 if dense else 1.0)
     monkeypatch.setattr(routes, "START", 1e-12)
     rng = np.random.default_rng(seed)

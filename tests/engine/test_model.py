@@ -1,4 +1,4 @@
-"""How a model is called: lockstep, threads, pullbacks, memory, sampling, width and bad input."""
+"""How a model is called: lockstep, threads, pullbacks, sampling, width and bad input."""
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -7,30 +7,10 @@ import cloudpickle
 import numpy as np
 import oracle
 import pytest
+from engine_circuits import draw, mean_z, ring
 
 import noisegrad as ng
 from noisegrad.engine import program as pr
-
-
-def ring(wires, layers, inputs=False, reupload=False):
-    circuit = ng.Circuit(wires)
-    weights, x = circuit.weights((layers, wires, 3)), circuit.inputs(wires if inputs else 0)
-    for layer in range(layers):
-        for wire in range(wires):
-            if inputs and (reupload or not layer):
-                circuit.ry(x[wire], wire)
-            circuit.rot(*weights[layer, wire], wire).amplitude_damping(0.05, wire)
-        for wire in range(wires):
-            circuit.cnot(wire, (wire + 1) % wires).depolarizing(0.01, wire)
-    return circuit
-
-
-def mean_z(wires):
-    return sum(ng.Z(wire) for wire in range(wires)) / wires
-
-
-def draw(model, *lead, seed=0):
-    return np.random.default_rng(seed).uniform(-3, 3, lead + model.weight_shape)
 
 
 def assert_slope(function, gradient, point, tolerance=1e-7):
@@ -116,26 +96,6 @@ def test_threads_share_a_large_batch():
         np.testing.assert_allclose(ours, theirs, atol=1e-12)
 
 
-def test_a_tight_budget_recomputes_states_and_gives_the_same_gradient():
-    circuit = ring(8, 8)
-    ample, tight = ng.Model(circuit, mean_z(8)), ng.Model(circuit, mean_z(8), memory=4 * 2**20)
-    assert tight.plan.memory <= 4 * 2**20 < ample.plan.memory / 2
-    assert tight.plan.flops > ample.plan.flops
-    weights = draw(ample)
-    np.testing.assert_allclose(tight.value_and_grad(weights)[1], ample.value_and_grad(weights)[1], atol=1e-14)
-
-
-def test_twelve_qubits_plan_within_four_gibibytes():
-    assert ng.Model(ring(12, 10), mean_z(12)).plan.memory < 3.2 * 2**30
-
-
-@pytest.mark.parametrize(("wires", "memory"), [(24, None), (9, 2**20)])
-def test_what_cannot_fit_is_refused_with_the_reason(wires, memory):
-    model = ng.Model(ring(wires, 14), mean_z(wires), memory=memory)
-    with pytest.raises(ng.TooLargeError, match=r"\d+ qubits live and needs .*iB.*Fewer layers"):
-        model(draw(model))
-
-
 def test_a_two_layer_ring_on_a_hundred_shuffled_wires():
     circuit, number = ring(100, 2), np.random.default_rng(0).permutation(100).tolist()
     shuffled = circuit.replace(
@@ -160,6 +120,14 @@ def test_a_logarithm_does_not_underflow_on_a_thousand_wires():
     value, gradient = model.value_and_grad(weights)
     assert value == pytest.approx(np.log(np.cos(weights / 2) ** 2).sum(), rel=1e-11) and value < -800
     np.testing.assert_allclose(gradient, -np.tan(weights / 2), rtol=1e-8, atol=1e-10)
+
+
+def test_a_logarithm_survives_a_tiny_chance_on_every_wire():
+    circuit = ng.Circuit(200)
+    for wire, angle in enumerate(circuit.weights(200)):
+        circuit.ry(angle, wire)
+    value = ng.Model(circuit, ng.Log(ng.Zeros(range(200))))(np.full(200, 3.14159))
+    assert value == pytest.approx(400 * np.log(np.cos(3.14159 / 2)), rel=1e-5)
 
 
 @pytest.mark.parametrize("wires", [4, 16])
@@ -212,6 +180,9 @@ def test_a_model_travels_to_workers():
         (lambda m, w, x: m.value_and_grad(w), "one bare observable"),
         (lambda m, w, x: m.sample(w, x, shots=0), "shots"),
         (lambda m, w, x: m.sample(w, x, shots=10**10), "limit"),
+        (lambda m, w, x: m.sample(w, x, shots=1, seed=-1), "seed"),
+        (lambda m, w, x: m.sample(w, x, shots=1, wires=[[0]]), "whole numbers"),
+        (lambda m, w, x: m.state(w, x, [1, 1]), "distinct wires"),
         (lambda m, w, x: m.state(w, x, [0, 2]), "wire 2"),
         (lambda m, w, x: ng.Model(m.circuit, "Z0"), "must be an observable"),
         (lambda m, w, x: ng.Model(m.circuit, []), "at least one output"),

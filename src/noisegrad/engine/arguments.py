@@ -32,12 +32,25 @@ def real_array(value: Any, name: str) -> np.ndarray:
     return array.astype(np.float64)
 
 
+def generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise NoisegradError(
+            f"seed must be a whole number from 0, or a NumPy generator, not {seed!r}."
+        ) from None
+
+
 def check_settings(circuit: Any, noise: Any, memory: Any, threads: Any) -> None:
     if not isinstance(circuit, Circuit):
-        raise NoisegradError(f"A model takes a Circuit first, not {type(circuit).__name__}.")
+        raise NoisegradError(
+            f"A model takes a Circuit first, not {type(circuit).__name__}. "
+            "`from_qiskit`, `from_qasm` and `from_pennylane` convert other circuits."
+        )
     if noise is not None and not isinstance(noise, NoiseModel):
         raise NoisegradError(
-            f"noise must be a NoiseModel, such as NoiseModel().add('depolarizing', 0.01), not {noise!r}."
+            f"noise must be a NoiseModel, such as NoiseModel().add('depolarizing', 0.01), not {noise!r:.80}. "
+            "`from_aer` converts Qiskit Aer's."
         )
     if memory is not None and not (isinstance(memory, Real) and 0 < float(memory) < np.inf):
         raise NoisegradError(f"memory must be a positive number of bytes, such as 4 * 2**30, not {memory!r}.")
@@ -47,11 +60,7 @@ def check_settings(circuit: Any, noise: Any, memory: Any, threads: Any) -> None:
 
 def check_outputs(given: Any, circuit: Circuit) -> tuple[list[Output], int]:
     """The outputs as a list, and the number of columns that they fill."""
-    outputs = (
-        list(given)
-        if isinstance(given, Sequence | np.ndarray) and not isinstance(given, Samples)
-        else [given]
-    )
+    outputs = list(given) if isinstance(given, Sequence | np.ndarray) else [given]
     if not outputs:
         raise NoisegradError("A model needs at least one output, such as Z(0).")
     width = 0
@@ -61,8 +70,6 @@ def check_outputs(given: Any, circuit: Circuit) -> tuple[list[Output], int]:
             wires = output.wires
             base = 2 if isinstance(output, Probabilities) else 4
             width += len(wires) if isinstance(output, Samples) else base ** len(wires)
-            if len(set(wires)) < len(wires):
-                raise NoisegradError(f"The measured wires {list(wires)} repeat; name each once.")
         elif isinstance(output, Observable | Log | Value):
             width += 1
             if isinstance(output, Value):

@@ -15,6 +15,7 @@ from noisegrad.engine.passes import Buffer, lay_out
 from noisegrad.engine.program import BACK, LANES, ONES, Program
 from noisegrad.engine.tape import Event, Tape
 from noisegrad.engine.tensors import ONE, Dense, Symbolic, offsets
+from noisegrad.errors import TooLargeError
 
 _CHUNK = 8192  # numbers that make a share of a pass worth handing to another thread
 _MOST_CHUNKS = 32
@@ -125,6 +126,10 @@ class _Stage:
             return *out.rows(0, number[vector]), number[rows[0, 0]], len(rows), self.shared[matrix[0]]
         first = self.buffers[event.tensors[0]]
         if event.op == pr.LIFT:
+            if first.size > 2**32:  # rows hold 32-bit offsets
+                raise TooLargeError(
+                    "The measured wires' state has more than 4¹⁶ numbers. Measure fewer wires."
+                )
             return out.rows(first.locate(event.tensors[0].legs, rows[:, 1]), number[rows[:, 0]])
         legs = list(first.legs)
         halves = legs[: len(legs) // 2], legs[len(legs) // 2 :]

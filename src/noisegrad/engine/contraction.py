@@ -13,7 +13,7 @@ from noisegrad.engine.tensors import ONE, Dense, Symbolic, joined
 Tensor = Symbolic | Dense
 
 UNIT = Symbolic.constant({}, [1.0])
-_RESCALE_EVERY = 32  # tensors multiplied in; few enough that their product stays far from underflow
+_RESCALE_EVERY = 16  # tensors multiplied in; few enough that the square of their product cannot underflow
 
 
 class Contractor:
@@ -47,7 +47,7 @@ class Contractor:
 
     def follow(self, network: Network, route: Route, logs: list[Entry] | None = None) -> Tensor:
         """The network's value. With `logs`, it is rescaled on the way and the logarithms to add go there."""
-        tensors, counts = self._merge(network, route, logs)
+        tensors, counts = self.merge(network, route, logs)
         run: Tensor = UNIT
         count = 0
         steps = list(enumerate(route.order))[::-1]
@@ -67,7 +67,7 @@ class Contractor:
                 run, count = self.absorb(run, self._rescaler(run, logs), step < route.dense), 0
         return run
 
-    def _merge(
+    def merge(
         self, network: Network, route: Route, logs: list[Entry] | None
     ) -> tuple[list[Symbolic], list[int]]:
         tensors = [part.tensor for part in (network.split if route.split else network.whole)]
@@ -105,7 +105,7 @@ class Sweep:
         self.contractor = contractor
         self.dense = route.dense > 0
         self.steps = positions(network, route, list(traces))
-        tensors, _ = contractor._merge(network, route, None)
+        tensors, _ = contractor.merge(network, route, None)
         self.blocks = [tensors[i] for i in route.order]
         for wire, step in self.steps.items():
             self.blocks[step] = traces[wire]

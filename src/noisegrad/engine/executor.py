@@ -6,21 +6,22 @@ import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numba
 import numpy as np
 
 from noisegrad.engine import program as pr
-from noisegrad.engine.kernels import BACKWARD, FORWARD, KEEP, WORKSPACE, evaluate
+from noisegrad.engine.kernels import WORKSPACE, evaluate
 from noisegrad.engine.plan import Plan
-from noisegrad.engine.program import WIDTH, Program
+from noisegrad.engine.program import BACKWARD, FORWARD, KEEP, WIDTH, Program
 from noisegrad.engine.tile_kernels import BOARD, CLOSED, NAPS, assist
 from noisegrad.errors import NoisegradError
 
 NOTHING = np.empty(0)
 _WORTH_A_THREAD = 2e6  # flops; waking one takes about a tenth of a millisecond
+_WORTH_WATCHING = 4e9  # flops; about a second
 _NAP = 1e-4  # seconds
 _MOST_LANE_NODES = 2**20
 
@@ -55,7 +56,7 @@ def explain(plan: Plan, status: int, limit: int, value: float) -> NoisegradError
     )
 
 
-class _Workspace:
+class Workspace:
     """The memory for one call at a time. `holds` is the token of the forward pass whose states it still has."""
 
     def __init__(self, program: Program, lanes: tuple[int, int], threads: int) -> None:
@@ -82,9 +83,12 @@ class _Workspace:
 
 
 class Executor:
-    """Runs one plan. Any number of threads may call it at once."""
+    """Runs one plan. Any number of threads may call it at once.
 
-    def __init__(self, plan: Plan, threads: int | None) -> None:
+    `idle` lists the pools of workspaces of all a model's plans, which together stay within one budget.
+    """
+
+    def __init__(self, plan: Plan, threads: int | None, idle: list[list[Workspace]]) -> None:
         assert plan.program is not None
         self.plan, self.program = plan, plan.program
         self.threads = threads or numba.config.NUMBA_NUM_THREADS
@@ -96,7 +100,11 @@ class Executor:
         self._copies = min(
             self.threads, int(plan.budget // (plan.memory + 16 * stages["nodes"] @ self._lanes))
         )
-        self._pools: dict[tuple[int, int], list[_Workspace]] = {}
+        self._pools: dict[tuple[int, int], list[Workspace]] = {
+            (a, b): [] for a in (1, WIDTH) for b in (1, WIDTH)
+        }
+        self._idle = idle
+        idle += self._pools.values()
         self._alone_until = 0.0
         self._evaluate = _entry()
 
@@ -109,13 +117,43 @@ class Executor:
         uses them if nothing has overwritten them. `exact` forbids sharing one run's samples between threads.
         """
         shared, each = self._work
-        if self._copies > 1 and runs * (shared + samples * each) > _WORTH_A_THREAD:
-            if runs > 1:
-                return self._split(mode, runs, samples, arrays, True)
-            if not exact and samples > 1 and samples * each > 2 * shared:
-                return self._split(mode, runs, samples, arrays, False)
-        lanes = self._lanes[0] if runs > 2 else 1, self._lanes[1] if samples > 2 else 1
-        return self._call(mode, runs, samples, arrays, lanes, token, self._helpers)
+        work = runs * (shared + samples * each)
+        if work < _WORTH_A_THREAD:
+            return self._call(mode, runs, samples, arrays, token)
+        count = runs if runs > 1 else samples if not exact and samples * each > 2 * shared else 1
+        # Each call has boards of its own, so that a helper that wakes late finds its board closed.
+        boards = np.zeros((max(min(self._copies, count), 1), BOARD), np.int64)
+        if len(boards) > 1:
+            call = partial(self._split, mode, runs, samples, arrays, boards)
+        else:
+            call = partial(self._assisted, mode, runs, samples, arrays, token, boards[0])
+        try:
+            if work < _WORTH_WATCHING:
+                return call()
+            # Python handles Ctrl-C only between its own steps, so this thread waits while another works.
+            worker = ThreadPoolExecutor(1, "noisegrad-call")
+            result = worker.submit(call)
+            worker.shutdown(wait=False)
+            return result.result()
+        finally:
+            boards[:, CLOSED] = 1
+
+    def _assisted(self, mode: int, runs: int, samples: int, arrays: Any, token: object, board: Any) -> int:
+        """Let other threads share the passes, unless they lately held us up, as they do on a busy machine."""
+        start = time.monotonic()
+        status = self._call(mode, runs, samples, arrays, token, board, start > self._alone_until)
+        now = time.monotonic()
+        if board[NAPS] * _NAP > 0.15 * (now - start):
+            self._alone_until = now + 10 * (now - start)
+        return status
+
+    def _workspace(self, lanes: tuple[int, int]) -> Workspace:
+        space = Workspace(self.program, lanes, self._helpers + 1)  # it takes no memory until it is written
+        held = sum(other.memory.nbytes for pool in self._idle for other in pool)
+        if held + space.memory.nbytes > self.plan.budget:
+            for pool in self._idle:
+                pool.clear()
+        return space
 
     def _call(
         self,
@@ -123,31 +161,25 @@ class Executor:
         runs: int,
         samples: int,
         arrays: Any,
-        lanes: tuple[int, int],
         token: object,
-        helpers: int,
+        board: Any = None,
+        assisted: bool = False,
     ) -> int:
+        lanes = self._lanes[0] if runs > 2 else 1, self._lanes[1] if samples > 2 else 1
         try:
             space = self._pools[lanes].pop()
-        except (KeyError, IndexError):
-            self._pools.setdefault(lanes, [])
-            space = _Workspace(self.program, lanes, self._helpers + 1)
+        except IndexError:
+            space = self._workspace(lanes)
         if token is not None and space.holds is token:
             mode &= ~FORWARD
-        space.holds, board = None, space.board
-        if helpers := helpers and (start := time.monotonic()) > self._alone_until:
-            board = np.zeros(BOARD, np.int64)  # a helper that wakes late must find its own board closed
+        space.holds = None
+        if assisted:
             for scratch in space.scratch[1:]:
                 _threads(os.getpid()).submit(assist, self.program, space.memory, board, scratch, False)
-        try:
-            status = self._evaluate(
-                self.program, space.memory, board, space.spaces, mode, runs, samples, *arrays
-            )
-        finally:
-            if helpers:
-                board[CLOSED], now = 1, time.monotonic()
-                if board[NAPS] * _NAP > 0.15 * (now - start):  # on a busy machine, helpers only hold us up
-                    self._alone_until = now + 10 * (now - start)
+        own = space.board if board is None else board
+        status = self._evaluate(self.program, space.memory, own, space.spaces, mode, runs, samples, *arrays)
+        if board is not None and board[CLOSED]:  # abandoned: a helper may still be writing to the workspace
+            return status
         if status > pr.EDGE:
             worst = space.spaces[space.spaces["status"].argmax()]
             raise explain(self.plan, status, worst["limit"], worst["value"])
@@ -156,10 +188,10 @@ class Executor:
         self._pools[lanes].append(space)
         return status
 
-    def _split(self, mode: int, runs: int, samples: int, arrays: Any, by_run: bool) -> int:
+    def _split(self, mode: int, runs: int, samples: int, arrays: Any, boards: np.ndarray) -> int:
         """Share runs, or one run's samples, between threads."""
+        by_run, pieces = runs > 1, len(boards)
         count = runs if by_run else samples
-        pieces = min(self._copies, count)
         bounds = [count * k // pieces for k in range(pieces + 1)]
         inputs = self.program.stages[1]
         per_run = int(inputs["sources"] - pr.ONES - inputs["imports_end"] + inputs["imports"]) * samples
@@ -177,11 +209,10 @@ class Executor:
                 for i, a in enumerate(arrays)
             ]
             shape = (size, samples) if by_run else (1, size)
-            lanes = self._lanes[0] if shape[0] > 2 else 1, self._lanes[1] if samples > 2 else 1
-            return self._call(mode, *shape, own, lanes, None, 0)
+            return self._call(mode, *shape, own, None, boards[k])
 
         others = [_threads(os.getpid()).submit(piece, k) for k in range(1, pieces)]
         status = max(piece(0), *(other.result() for other in others))
-        for i, partial in sums.items():
-            partial.sum(axis=0, out=arrays[i])
+        for i, parts in sums.items():
+            parts.sum(axis=0, out=arrays[i])
         return status

@@ -9,11 +9,10 @@ import numpy as np
 
 from noisegrad.circuit import Circuit
 from noisegrad.circuit.operation import Kind, Limit, Operation
+from noisegrad.circuit.paulis import MATRICES
 from noisegrad.circuit.symbols import Expression
 from noisegrad.engine.tape import Entry, Tape
 from noisegrad.engine.tensors import ONE, Symbolic, offsets, strides
-
-PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 
 _OUT, _MIDDLE, _IN, _FEATURE = range(4)
 
@@ -173,7 +172,7 @@ def _pure_state(tape: Tape, amplitudes: Symbolic, op: Operation, checks: list[Ch
     for pauli, bra, bit in zip(paulis, bras, kets):
         part += 1
         legs = {part: 2, pauli: 4, bra: 2, bit: 2, part + 1: 2}
-        state = tape.contract(state, Symbolic.constant(legs, _times(PAULIS)))
+        state = tape.contract(state, Symbolic.constant(legs, _times(MATRICES)))
     state = state.take({}, offsets(paulis, state.legs, strides(state.legs)))
     state.scales[0], state.nodes[0] = 1.0, ONE
     return state

@@ -9,20 +9,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from noisegrad.circuit import Circuit, NoiseModel
+from noisegrad.circuit import Circuit, NoiseModel, checks, paulis
 from noisegrad.circuit.observables import Observable
 from noisegrad.circuit.outputs import Log, PauliExpectations, Probabilities, Value
-from noisegrad.engine.arguments import check_outputs, check_settings
+from noisegrad.engine.arguments import check_outputs, check_settings, generator
 from noisegrad.engine.call import Pullback, check_size
-from noisegrad.engine.executor import Executor
-from noisegrad.engine.kernels import FORWARD, KEEP
-from noisegrad.engine.lower import PAULIS, Site, free_strengths
+from noisegrad.engine.executor import Executor, Workspace
+from noisegrad.engine.lower import Site, free_strengths
 from noisegrad.engine.plan import Plan, make_plan
+from noisegrad.engine.program import FORWARD, KEEP
 from noisegrad.engine.readout import Output, Samples
 from noisegrad.errors import NoisegradError, TooLargeError
 
 _ONE = np.ones(1)
 _USUAL_BATCH = 128
+_FEW_WIRES = 14  # so many are drawn from their probabilities; more, one at a time given those before
+_MOST_DRAWS = 2**20  # at once
 
 
 class Model:
@@ -60,9 +62,16 @@ class Model:
         self._plans: dict[tuple[bool, int], Plan] = {}
         self._executors: dict[tuple[bool, int], Any] = {}
         self._derived: dict[Any, Model] = {}
+        self._idle: list[list[Workspace]] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_plans": {}, "_executors": {}, "_derived": {}}
+        return self.__dict__ | {"_plans": {}, "_executors": {}, "_derived": {}, "_idle": []}
+
+    def __repr__(self) -> str:
+        return (
+            f"<Model: {self.circuit.num_wires} wires, weights {self.weight_shape}, "
+            f"{self.num_inputs} inputs, {self.width} outputs>"
+        )
 
     def with_noise(self, noise: NoiseModel | None) -> Model:
         """The same circuit and outputs under other noise rules."""
@@ -104,7 +113,7 @@ class Model:
             if plan.program is None:
                 raise TooLargeError(str(plan))
             if self.settings["device"] == "cpu":
-                self._executors[key] = Executor(plan, self.settings["threads"])
+                self._executors[key] = Executor(plan, self.settings["threads"], self._idle)
             else:
                 from noisegrad.engine.torch_executor import TorchExecutor
 
@@ -181,7 +190,13 @@ class Model:
         return d_weights, None if d_inputs is None else d_inputs.reshape((*one.shape, self.num_inputs))
 
     def _wires(self, wires: Sequence[int] | None) -> tuple[int, ...]:
-        return tuple(range(self.circuit.num_wires) if wires is None else wires)
+        return checks.wires("A measurement", range(self.circuit.num_wires) if wires is None else wires)
+
+    def _derive(self, circuit: Circuit, output: Output) -> Model:
+        """A model for another output, within this one's budget."""
+        model = Model(circuit, output, **self.settings)
+        model._idle = self._idle
+        return model
 
     def state(
         self,
@@ -195,8 +210,12 @@ class Model:
             circuit = self.circuit.replace(
                 [op for op in self.circuit.operations if op.kind.role != "readout"]
             )
-            self._derived["state", wires] = Model(circuit, PauliExpectations(wires), **self.settings)
-        return density_matrix(self._derived["state", wires](weights, inputs))
+            self._derived["state", wires] = self._derive(circuit, PauliExpectations(wires))
+        values, size = self._derived["state", wires](weights, inputs), 2 ** len(wires)
+        tables = values.reshape((-1,) + (4,) * len(wires)) / size
+        return np.array([paulis.operator(table) for table in tables]).reshape(
+            (*values.shape[:-1], size, size)
+        )
 
     def sample(
         self,
@@ -211,36 +230,23 @@ class Model:
         """Measured bits, shaped (batch, shots, wires), with readout error and the right joint statistics."""
         if not isinstance(shots, int | np.integer) or shots < 1:
             raise NoisegradError(f"shots must be a whole number of at least 1, not {shots!r}.")
-        call, wires, rng = (
-            Pullback(self, weights, inputs, strengths, False),
-            self._wires(wires),
-            np.random.default_rng(seed),
-        )
-        batch, k = call.shape[: len(call.shape) - len(self.last_axis)], len(wires)
-        check_size(max(call.samples, 1) * shots * k)
+        call = Pullback(self, weights, inputs, strengths, False)
+        wires, rng = self._wires(wires), generator(seed)
+        rows, k = max(call.samples, 1), len(wires)
+        check_size(rows * int(shots) * k)
         if ("sample", wires) not in self._derived:
-            # A few wires are drawn from their probabilities; many, one at a time given those before.
-            model = Model(self.circuit, Probabilities(wires) if k <= 14 else Samples(wires), **self.settings)
-            model.num_inputs += 0 if k <= 14 else k
+            model = self._derive(self.circuit, Probabilities(wires) if k <= _FEW_WIRES else Samples(wires))
+            model.num_inputs += 0 if k <= _FEW_WIRES else k
             self._derived["sample", wires] = model
-        model = self._derived["sample", wires]
-        if k <= 14:
-            sums = np.maximum(model(weights, inputs, strengths), 0).reshape(-1, 2**k).cumsum(axis=1)
-            outcomes = np.array(
-                [np.searchsorted(row[:-1], rng.random(shots) * row[-1], "right") for row in sums]
-            )
-            bits = (outcomes[..., None] >> np.arange(k)[::-1]) & 1
+        model, bits = self._derived["sample", wires], np.empty((rows, shots, k), np.uint8)
+        if k <= _FEW_WIRES:
+            table = (np.arange(2**k)[:, None] >> np.arange(k)[::-1] & 1).astype(np.uint8)
+            sums = np.maximum(model(weights, inputs, strengths), 0).reshape(rows, -1).cumsum(axis=1)
+            for own, row in zip(bits, sums):
+                own[:] = table[np.searchsorted(row[:-1], rng.random(shots) * row[-1], "right")]
         else:
-            rows = call.inputs.reshape(max(call.samples, 1), 1, self.num_inputs)
-            draws = (np.hstack([row.repeat(shots, axis=0), rng.uniform(-1, 1, (shots, k))]) for row in rows)
-            bits = np.array([model(weights, each, strengths) < 0 for each in draws])
-        return bits.astype(np.uint8).reshape((*batch, shots, k))
-
-
-def density_matrix(expectations: np.ndarray) -> np.ndarray:
-    """The density matrix with the Pauli expectations on the last axis."""
-    batch, k = expectations.shape[:-1], (expectations.shape[-1].bit_length() - 1) // 2
-    rho = expectations.reshape((-1,) + (4,) * k)
-    for _ in range(k):
-        rho = np.tensordot(rho, PAULIS / 2, axes=(1, 0))
-    return rho.transpose(0, *range(1, 2 * k, 2), *range(2, 2 * k + 1, 2)).reshape((*batch, 2**k, 2**k))
+            for own, row in zip(bits, call.inputs.reshape(rows, self.num_inputs)):
+                for some in np.array_split(own, -(-own.size // _MOST_DRAWS)):
+                    draws = np.hstack([np.tile(row, (len(some), 1)), rng.uniform(-1, 1, some.shape)])
+                    some[:] = model(weights, draws, strengths) < 0
+        return bits.reshape((*call.shape[: len(call.shape) - len(self.last_axis)], shots, k))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import psutil
@@ -14,16 +15,21 @@ from noisegrad.engine import program as pr
 from noisegrad.engine.arena import OutOfRoom
 from noisegrad.engine.assemble import assemble
 from noisegrad.engine.cones import Cones
+from noisegrad.engine.jobs import Planner
 from noisegrad.engine.lower import Check, lower
 from noisegrad.engine.program import GROUP, LANES, Program
-from noisegrad.engine.readout import FEWEST_STATES, Output, Reader
+from noisegrad.engine.readout import Output, read
+from noisegrad.engine.routes import Aim
 from noisegrad.engine.tape import Tape
 
 _USUAL_BUDGET = 3 * 2**30
+_FEWEST_STATES = 4  # a tensor, the one before it, and their adjoints
 _AMPLE_STATES = 16
+_TERM_BYTES = 20
+_RECORDING = 4  # a tape takes about this many times its final size while it is made
 
 
-def readable(size: float) -> str:
+def _readable(size: float) -> str:
     """A number of bytes, for people."""
     power = int(math.log2(max(size, 1)) / 10)
     if power > 5:
@@ -58,15 +64,15 @@ class Plan:
     def __str__(self) -> str:
         if self.program is None:
             return (
-                f"This circuit keeps {self.live_qubits} qubits live and needs {readable(self.memory)}, but the "
-                f"budget is {readable(self.budget)}. Fewer layers or qubits, gates between near neighbours, or an "
+                f"This circuit keeps {self.live_qubits} qubits live and needs {_readable(self.memory)}, but the "
+                f"budget is {_readable(self.budget)}. Fewer layers or qubits, gates between near neighbours, or an "
                 "observable on fewer wires would help; `Model(..., memory=bytes)` sets the budget."
             )
         each = f", plus {self.sample_flops:.3g} for each sample" if self.sample_flops else ""
         return (
             f"live qubits  {self.live_qubits}\n"
             f"arithmetic   {self.shared_flops:.3g} flops for a value and gradient{each}\n"
-            f"memory       {readable(self.memory)} of a budget of {readable(self.budget)}"
+            f"memory       {_readable(self.memory)} of a budget of {_readable(self.budget)}"
         )
 
 
@@ -80,23 +86,29 @@ def make_plan(
 ) -> Plan:
     """`sources` counts the weights, strengths and inputs. With no `memory`, the budget follows the job's size."""
     ceiling = memory or 0.7 * psutil.virtual_memory().total
-    tape = Tape(*sources)
-    blocks, checks = lower(tape, operations, wires)
-    reader = Reader(tape, Cones(blocks), batch, ceiling / 8)
-    job = reader.plan(outputs)
-    least = 8 * FEWEST_STATES * job.peak
-    budget = memory or min(max(_USUAL_BUDGET, 8 * _AMPLE_STATES * job.peak), ceiling)
-    if least > budget or job.cost == math.inf:
-        return Plan(_qubits(job.peak, wires), least, budget, job.cost, batch)
-    results, live_qubits = job.record(), _qubits(reader.peak, wires)
-    program = _fit(lambda room: assemble(tape, results, checks, int(room // 8)), least, budget)
-    needed = _memory(program)
-    if needed > ceiling:
-        return Plan(live_qubits, float(needed), ceiling, job.cost, batch)
-    shared, each = (_flops(program, stage) for stage in program.stages)
-    return Plan(
-        live_qubits, float(needed), max(budget, needed), job.cost, batch, shared, each, program, checks
-    )
+    # A tape cannot be recomputed in parts, so if the fastest plan's is too long, a frugal plan follows.
+    for frugal in (False, True):
+        tape = Tape(*sources)
+        blocks, checks = lower(tape, operations, wires)
+        planner = Planner(tape, Cones(blocks), Aim(batch, ceiling / 8 / _FEWEST_STATES, frugal))
+        job = read(planner, outputs)
+        least = 8 * _FEWEST_STATES * job.peak
+        budget = memory or min(max(_USUAL_BUDGET, 8 * _AMPLE_STATES * job.peak), ceiling)
+        plan = Plan(_qubits(job.peak, wires), least, budget, job.cost, batch)
+        if not planner.fits(job):
+            return plan
+        if _TERM_BYTES * job.terms > (ceiling if frugal else budget / _RECORDING):
+            plan = replace(plan, memory=least + _TERM_BYTES * job.terms, budget=ceiling)
+            continue
+        program = _fit(partial(assemble, tape, job.record(), checks), least, budget)
+        live_qubits, needed = _qubits(planner.peak, wires), float(_memory(program))
+        if needed <= ceiling:
+            shared, each = (_flops(program, stage) for stage in program.stages)
+            return Plan(
+                live_qubits, needed, max(budget, needed), job.cost, batch, shared, each, program, checks
+            )
+        plan = Plan(live_qubits, needed, ceiling, job.cost, batch)
+    return plan
 
 
 def _memory(program: Program) -> int:
@@ -105,12 +117,12 @@ def _memory(program: Program) -> int:
     )
 
 
-def _fit(build: Callable[[float], Program], least: float, budget: float) -> Program:
+def _fit(build: Callable[[int], Program], least: float, budget: float) -> Program:
     """The program with the largest arena that the budget allows, or else with the smallest that works."""
     room, shrinking = budget, True
     while True:
         try:
-            program = build(room)
+            program = build(int(room // 8))
         except OutOfRoom:  # the arena is fragmented, or several terms hold tensors at once
             room, shrinking = 1.25 * max(room, 2**16), False
             continue

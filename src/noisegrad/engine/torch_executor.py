@@ -10,9 +10,8 @@ import numpy as np
 
 from noisegrad.engine import program as pr
 from noisegrad.engine.executor import explain
-from noisegrad.engine.kernels import BACKWARD, FLOOR, SMALLEST_ROOT
 from noisegrad.engine.plan import Plan
-from noisegrad.engine.program import BACK, GROUP, LANES, ONES
+from noisegrad.engine.program import BACK, BACKWARD, FLOOR, GROUP, LANES, ONES, SMALLEST_ROOT
 from noisegrad.errors import NoisegradError
 
 try:
