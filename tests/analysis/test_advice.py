@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import noisegrad as ng
-from noisegrad.analysis import candidates
+from noisegrad.analysis import candidates, measurement_variance
 from noisegrad.analysis.faithfulness import judge
 from noisegrad.learn import OBSERVABLES, cost_observable, load_data
 
@@ -93,6 +93,17 @@ def test_only_the_choice_is_simulated_until_more_is_asked(monkeypatch):
     advice = ng.advise(paper(4), "phase_flip:0.1")
     assert measured == [advice.best] == ["z"]
     assert advice["local"] == ng.advise(paper(4), after_rotations("phase_flip", 0.1))["local"]
+
+
+def test_a_window_that_shots_rarely_hit_is_not_taken_for_free():
+    assert ng.advise(paper(24), observables="16-local", shots=100).best == "3-local"
+    circuit = ng.Circuit(20)
+    for wire, angle in enumerate(circuit.weights(20)):
+        circuit.ry(angle, wire)
+    model = ng.StatePreparation(circuit, "18-local").model()
+    # Every qubit is a fair coin, and two of the three windows cover 18, 19 or 20 qubits.
+    exact = (3 * 2**-18 + 4 * 2**-19 + 2 * 2**-20) / 9
+    assert exact / 3 < measurement_variance(model, np.full(20, np.pi / 2)) < exact
 
 
 def test_no_signal_is_said():

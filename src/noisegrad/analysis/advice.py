@@ -22,7 +22,7 @@ from noisegrad.engine.arguments import check_settings
 from noisegrad.errors import NoisegradError, TooLargeError
 from noisegrad.learn import GroundState, Settings, StatePreparation, Task
 from noisegrad.learn.noise_text import Noise, parse_noise
-from noisegrad.learn.settings import check_choice
+from noisegrad.learn.settings import check_choice, check_seed
 from noisegrad.learn.supervised import Supervised
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def advise(
     check_settings(task.circuit, noise, None, threads)
     settings = Settings(shots=shots, steps=checks.count("steps", steps))
     budget, inputs = Budget(settings.shots, settings.steps), None
-    rng = np.random.default_rng(checks.count("seed", seed, 0, 2**63))
+    rng = np.random.default_rng(check_seed(seed))
     if isinstance(task, Supervised):
         base = Model(task.measured(noise), Z(0), threads=threads)
         ranked = sorted(for_data(task, base, budget, seed), key=_simplest_that_works)
@@ -174,7 +174,7 @@ def _cost_remarks(budget: Budget, ranked: list[Candidate]) -> list[str]:
     best = ranked[0]
     means, price = _means(budget, best), "and it has too many bases to price in shots"
     if not math.isnan(best.shots):
-        price = f"which takes {_count(best.shots)} shots per evaluation to tell from shot noise in one step"
+        price = f"which takes {_count(best.shots)} shot{'s' * (best.shots >= 1.05)} per evaluation to tell from shot noise in one step"
     remarks = [
         f"{best.name} is {best.formula}. It is faithful: {best.reason}. At random weights its gradient is "
         f"typically {_number(best.signal)}, {price}."

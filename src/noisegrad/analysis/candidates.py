@@ -117,7 +117,8 @@ class StateCandidates:
     def __init__(self, task: StatePreparation, base: Model, extra: Any, budget: Budget, seed: int) -> None:
         self._task, self._base, self._budget, self._seed = task, base, budget, seed
         qubits = task.circuit.num_wires
-        wanted: dict[str, Any] = {name: name for name in (*OBSERVABLES, _WIDE_WINDOW) if _fits(name, qubits)}
+        names = OBSERVABLES if budget.shots else (*OBSERVABLES, _WIDE_WINDOW)
+        wanted: dict[str, Any] = {name: name for name in names if _fits(name, qubits)}
         wanted |= _by_name(extra)
         if not any(given is task.observable for given in wanted.values()):
             wanted[task.observable if isinstance(task.observable, str) else "yours"] = task.observable

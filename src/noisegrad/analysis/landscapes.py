@@ -20,7 +20,7 @@ from noisegrad.errors import NoisegradError, unknown
 from noisegrad.learn.device import Device, Placed
 from noisegrad.learn.draws import Seeds
 from noisegrad.learn.noise_text import Noise, parse_noise
-from noisegrad.learn.settings import Settings
+from noisegrad.learn.settings import Settings, check_seed
 from noisegrad.learn.task import Task
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ def landscape(
         check_scalar(subject, "landscape takes a task or")
         if noise is not None:
             raise NoisegradError("A model brings its own noise. Pass model.with_noise(noise), or a task.")
-    circuit, rng = subject.circuit, np.random.default_rng(checks.count("seed", seed, 0, 2**63))
+    circuit, rng = subject.circuit, np.random.default_rng(check_seed(seed))
     (across, x_label), (up, y_label) = (_direction(axis, circuit, rng) for axis in (x, y))
     origin = np.zeros_like(up) if centre is None else _like_weights("centre", centre, circuit)
     ends = real_array(span, "span")

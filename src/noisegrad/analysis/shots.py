@@ -23,6 +23,7 @@ def measurement_variance(model: Model, weights: Any, *, seed: Any = 0) -> Any:
 
     `weights` is one set, or several along a first axis. The result is exact for a projector, a Pauli string
     and any sum on up to 8 wires. A wider sum is estimated from 4,096 shots in all, and 32 or more for a set.
+    Where those miss a sum of rare projectors, a lower bound from its exact mean stands in.
     """
     groups = _groups(check_scalar(model, "measurement_variance takes"))
     weights = real_array(weights, "weights")
@@ -53,4 +54,16 @@ def _of_group(model: Model, group: Group, sets: np.ndarray, rng: np.random.Gener
         return (chances * (values - (chances @ values)[:, None]) ** 2).sum(axis=1)
     sampler, shots = sibling(model, circuit, Z(0)), max(32, _SHOTS // len(sets))
     bits = (sampler.sample(weights, shots=shots, wires=wires, seed=rng) for weights in sets)
-    return np.array([group.values(1.0 - 2.0 * each, 1).var(ddof=1) for each in bits])
+    found = np.array([group.values(1.0 - 2.0 * each, 1).var(ddof=1) for each in bits])
+    if found.all() or not (least := _least_hit(group)):
+        return found
+    # Wide projectors hit too rarely for these shots to see, but a shot that hits gives `least` or more.
+    mean = abs(sibling(model, circuit, group.observable()).lockstep(sets))
+    return np.maximum(found, mean * (least - mean))
+
+
+def _least_hit(group: Group) -> float:
+    """For projectors with coefficients of one sign, the smallest size of those. Otherwise 0."""
+    outcomes = [Group(group.axes, [product]).two_values() for product in group.products]
+    hits = np.array([each[0] if each and not each[1] else 0 for each in outcomes])
+    return float(max(hits.min(), -hits.max(), 0))

@@ -24,7 +24,7 @@ from noisegrad.circuit.observables import Term
 from noisegrad.engine import Model
 from noisegrad.errors import NoisegradError, TooLargeError
 from noisegrad.learn.grouping import group_outputs
-from noisegrad.learn.settings import check_choice
+from noisegrad.learn.settings import check_choice, check_seed
 
 METHODS = ("auto", "exact", "sampled")
 MAX_DRAWN_NUMBERS = 50_000_000
@@ -68,10 +68,10 @@ class GradientVariance:
         power = self.log10_gradient_variance
         mean = f"10^{power:.2f}" if -math.inf < power < -300 else f"{self.gradient_variance:.3g}"
         how = "exact" if self.method == "exact" else f"95% interval {self.low:.3g} to {self.high:.3g}"
-        return (
-            f"Mean gradient variance {mean} ({how}); measurement variance {self.measurement_variance:.3g}; "
-            f"{self.shots_needed:.3g} shots needed. {self.note}".rstrip()
-        )
+        shots = f"measurement variance {self.measurement_variance:.3g}; {self.shots_needed:.3g} shots needed"
+        if math.isnan(self.measurement_variance):
+            shots = "sampling could not find the measurement variance"
+        return f"Mean gradient variance {mean} ({how}); {shots}. {self.note}".rstrip()
 
 
 def gradient_variance(
@@ -89,7 +89,7 @@ def gradient_variance(
     check_choice("method", method, METHODS)
     if draws is not None:
         checks.count("draws", draws, 2, MAX_DRAWN_NUMBERS // model.circuit.num_weights)
-    rng = np.random.default_rng(checks.count("seed", seed, 0, 2**63))
+    rng = np.random.default_rng(check_seed(seed))
     terms = [term for term in cost.terms if term.coefficient and term.factors]
     reason = "as asked"
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
