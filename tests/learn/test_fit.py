@@ -12,6 +12,8 @@ import pandas as pd
 import pytest
 
 import noisegrad as ng
+from noisegrad.circuit import Operation, gates
+from noisegrad.circuit.device import delay
 from noisegrad.cli import main
 from noisegrad.learn import load_data, parse_noise
 from noisegrad.learn.circuit_data import circuit_from_data, circuit_to_data
@@ -65,6 +67,8 @@ def test_folds_score_every_row_once_and_keep_a_model_of_all():
     summary = ng.fit(FRAME, "species", folds=4, steps=30, test_noise="bit_flip:0.5").summary
     assert sorted(summary["held_out"]["truth"]) == sorted(IRIS.labels)
     assert summary["final"]["test_accuracy"] == pytest.approx(np.mean(summary["folds"]["network"]))
+    right = np.equal(*summary["held_out"].values()).sum()
+    assert right == round(np.dot(summary["folds"]["network"], [38, 38, 37, 37]))
     assert summary["final"]["transfer_test_accuracy"] == pytest.approx(1 / 3, abs=0.02)
 
 
@@ -85,9 +89,17 @@ def test_every_sort_of_operation_survives_saving():
     )
     circuit.pauli_rotation(np.tanh(w[0]) / (2 + x[0]), "XYZ", [0, 1, 2]).pauli_error(0.1, "XZ", [2, 1])
     circuit.kraus([0.6 * np.eye(2), 0.8 * oracle.pauli("Y")], [0]).crx(abs(w[1]) ** 1.5, 0, 2)
+    generator = np.diag([0j, 1])
+    for kind, parameters in [
+        (gates.barrier(1), ()),
+        (delay(5, "ns"), ()),
+        (gates.rotation(generator.tobytes(), 2), (w[0],)),
+    ]:
+        circuit.append(Operation(kind, parameters, (1,)))
     copy = circuit_from_data(json.loads(json.dumps(circuit_to_data(circuit))))
+    assert [op.kind.name for op in copy.operations] == [op.kind.name for op in circuit.operations]
     np.testing.assert_allclose(
-        *(oracle.state(c, np.array([0.3, -1]), np.array([0.4])) for c in (copy, circuit)), atol=1e-14
+        *(ng.Model(c, ng.Z(0)).state([0.3, -1], [0.4]) for c in (copy, circuit)), atol=1e-14
     )
 
 
@@ -100,7 +112,15 @@ def test_a_model_from_format_1_still_predicts():
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format_version": 99}, "newer noisegrad"), ({"weights": [1]}, "shape"), ({"circuit": {}}, "lacks")],
+    [
+        ({"format_version": 99}, "newer noisegrad"),
+        ({"weights": [1]}, "shape"),
+        ({"circuit": {}}, "lacks"),
+        ({"shots": 10**30}, "shots"),
+        ({"read_wires": 10**9}, "read_wires"),
+        ({"classes": list("abcde")}, "classes"),
+        ({"mitigation": "zen"}, "mitigation"),
+    ],
 )
 def test_a_damaged_model_is_named(tmp_path, change, message):
     content = json.loads((FIXTURE / "model.json").read_text()) | change

@@ -38,7 +38,7 @@ def paper_task(**options):
 )
 def test_gradients_match_finite_differences(kind, labels, options, training):
     start = ng.train(kind(SMALL, IRIS.features, labels, **options), NOISE, steps=0, **training)
-    network = trained_network(start, 0)[0]
+    network = trained_network(start, [0])[0]
     expected = oracle.differentiate(lambda p: network.cost(p[None], 3)[0], start.parameters[0])
     np.testing.assert_allclose(network.gradient(start.parameters, 3)[0], expected, atol=2e-7)
 

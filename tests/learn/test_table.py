@@ -20,6 +20,10 @@ VARIANTS = {
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
     "row numbers": "".join(f"{n or ''},{row}\n" for n, row in enumerate(CLEAN.split())),
     "an id column": "".join(f"{n or 'Id'},{row}\n" for n, row in enumerate(CLEAN.split())),
+    "named identifiers": "".join(
+        f"{f'P-{n},{n},{n}' if n else 'patient_id,Tree no.,PassengerId'},{row}\n"
+        for n, row in enumerate(CLEAN.split())
+    ),
     "empty columns": "".join(f",{row},,\n" for row in CLEAN.split()),
 }
 
@@ -43,6 +47,24 @@ def test_another_encoding_is_named_or_given(tmp_path):
     assert load(tmp_path, CLEAN, "cp1252", encoding="cp1252").labels[0] == "rosé"
 
 
+def test_truth_values_and_names_that_only_look_like_identifiers(tmp_path):
+    data = load(tmp_path, "wet,NO,Drain Id,acid,ID,kind\nTRUE,3,0.5,1,1,a\nfalse,3,1.5,2,2,b\n")
+    assert data.features.tolist() == [[1, 3, 0.5, 1], [0, 3, 1.5, 2]]
+    assert data.unused == ["ID"]
+
+
+def test_built_in_data_takes_the_same_options():
+    assert load_data("moons", ignore=["X"]).columns == ["y"]
+    with pytest.raises(ng.NoisegradError, match="target of this data is 'moon'"):
+        load_data("moons", "x")
+
+
+def test_a_long_file_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("noisegrad.learn.table.MAX_BYTES", len(CLEAN) - 1)
+    with pytest.raises(ng.NoisegradError, match="larger than"):
+        load(tmp_path, CLEAN)
+
+
 def test_numbered_classes_have_one_spelling(tmp_path):
     assert load(tmp_path, "x;kind\n1;1,0\n2;1\n3;-1\n4;007\n").labels.tolist() == ["1", "1", "-1", "007"]
 
@@ -64,6 +86,9 @@ def test_numbered_classes_have_one_spelling(tmp_path):
         ('x,kind\n"1,234",a\n5,b\n', "row 2, column 'x'.*thousands"),
         ("x;kind\n1.234;a\n5;b\n", "row 2, column 'x'.*thousands"),
         ("x,kind\n1,lost\n" + "".join(f"1,{n}.5\n" for n in range(30)), "row 2, column 'kind'.*not a number"),
+        (CLEAN.replace("2,oak", '2,"oak'), "row 4: a quotation mark is left open"),
+        (CLEAN + "1,2,oa", "row 6, column 'kind'.*'oak' cut short"),
+        pytest.param("x," * 9_000 + "kind\n" + "1\n" * 20_000, "number of cells", id="ragged"),
         ("x,kind\n", "no rows"),
         ("\n\n", "empty"),
     ],

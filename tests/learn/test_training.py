@@ -142,7 +142,7 @@ def test_annealing_starts_at_the_scaled_strength_and_scores_at_the_true_one():
         ({"steps": 2.5}, "whole number"),
         ({"steps": 10**9}, "limit"),
         ({"seeds": 10**9}, "limit"),
-        ({"seeds": [-1]}, "A seed is -1"),
+        ({"seeds": [-1]}, "seed must.*-1"),
         ({"seeds": []}, "number of runs"),
         ({"seeds": 1000, "steps": 10**6}, "record_every"),
         ({"noise": "bit_flip"}, "go together"),

@@ -1,7 +1,6 @@
 """The commands `train` and `predict`."""
 
 import csv
-import io
 import shutil
 import sys
 import textwrap
@@ -142,7 +141,6 @@ def predict(
     if probabilities:
         chances = predictor.predict_proba(features).T.tolist()
         columns |= {f"p({label})": column for label, column in zip(predictor.classes or (), chances)}
-    _print_utf8()
     csv.writer(sys.stdout, lineterminator="\n").writerows([columns, *zip(*columns.values())])
 
 
@@ -169,7 +167,6 @@ def _write(predictor: "Predictor", out: Path) -> None:
         shutil.copyfile(out / "model.json", out / "model.previous.json")
     path = predictor.save(out)
     write_fit_report(predictor, out)
-    _print_utf8()
     _print_summary(predictor.summary)
     print(f"Wrote {path} and {out / 'report.html'}")
 
@@ -194,10 +191,8 @@ def _print_summary(summary: dict[str, Any]) -> None:
         if score is not None:
             print(f"  {name:22}{score:.3f}")
     if needed := summary["shots_needed"]:
-        print(f"Nine in ten predictions stand out from shot noise at {needed['ninety_percent']:,.0f} shots.")
-
-
-def _print_utf8() -> None:
-    """Names and labels may hold any letter, whatever the locale."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+        shots = needed["ninety_percent"]
+        price = f"at {shots:,.0f} shots" if shots < 1e15 else "at no practical number of shots"
+        print(f"Nine in ten predictions stand out from shot noise {price}.")
+    for note in summary["notes"]:
+        print(textwrap.shorten(note, 200, placeholder=" ..."))

@@ -8,21 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from noisegrad.circuit import checks
 from noisegrad.errors import NoisegradError
-from noisegrad.learn.settings import check_count
-from noisegrad.learn.table import feature_names, find_columns, read_table
+from noisegrad.learn.table import feature_names, find_columns, name_key, read_table
 
 DATASETS = ("iris-paper", "iris", "breast-cancer", "wine", "digits", "moons", "diabetes")
 MAX_FEATURES = 10_000
 
 
 class Dataset(NamedTuple):
-    """Features with a name for each column, and labels with the name of theirs."""
+    """Features with a name for each column, and labels with the name of theirs. `unused` names the rest."""
 
     features: np.ndarray
     labels: np.ndarray
     columns: list[str]
     target: str
+    unused: Sequence[str] = ()
 
 
 def load_data(
@@ -35,12 +36,12 @@ def load_data(
 ) -> Dataset:
     """One of `DATASETS`, or a CSV file whose column `target` holds the labels.
 
-    The features are the file's other columns, except row numbers and those in `ignore`. Its labels are
+    The features are the file's other columns, except identifiers and those in `ignore`. Its labels are
     text, unless `numeric_target` asks for numbers. "iris-paper" is setosa against versicolor, by sepal
     length and width.
     """
     if source in DATASETS:
-        return _built_in(str(source))
+        return _without(_built_in(str(source)), target, ignore)
     if not os.path.exists(source):
         raise NoisegradError(f"There is no file {os.fspath(source)!r}. Built-in data: {', '.join(DATASETS)}.")
     table = read_table(source, [] if target is None else [target], encoding)
@@ -48,18 +49,35 @@ def load_data(
         raise NoisegradError(
             f"Name the target, one of the columns of {table.path}: {', '.join(table.header)}."
         )
-    columns = feature_names(table.header, [target, *ignore])
+    columns = feature_names(table.header, [target, *ignore], table.cells)
     name = table.header[find_columns(table.header, [target])[0]]
+    unused = _others(table.header, [*columns, name])
     if numeric_target:
         values = table.numbers([*columns, name])
-        return Dataset(values[:, :-1], values[:, -1], columns, name)
+        return Dataset(values[:, :-1], values[:, -1], columns, name, unused)
     features, labels = table.numbers(columns), table.labels(name)
     if len(set(labels)) < 2:
         raise NoisegradError(
             f"{table.path}, column {name!r}: rows {table.lines[0]} to {table.lines[-1]} all hold "
             f"{labels[0]!r}. With only one class there is nothing to learn."
         )
-    return Dataset(features, labels, columns, name)
+    return Dataset(features, labels, columns, name, unused)
+
+
+def _others(header: Sequence[object], used: Sequence[str]) -> list[str]:
+    taken = {"", *used}
+    return [str(name) for name in header if str(name) not in taken]
+
+
+def _without(data: Dataset, target: str | None, ignore: Sequence[str]) -> Dataset:
+    """Data that came with its labels apart, less the columns in `ignore`."""
+    if target is not None and name_key(target) != name_key(data.target):
+        raise NoisegradError(f"The target of this data is {data.target!r}, not {target!r}. Leave it out.")
+    if not ignore:
+        return data
+    columns = feature_names(data.columns, ignore, lambda i: data.features[:, i])
+    features = data.features[:, find_columns(data.columns, columns)]
+    return Dataset(features, data.labels, columns, data.target, _others(data.columns, columns))
 
 
 def _built_in(name: str) -> Dataset:
@@ -69,11 +87,16 @@ def _built_in(name: str) -> Dataset:
         features, labels = datasets.make_moons(400, noise=0.15, random_state=0)
         return Dataset(features, labels, ["x", "y"], "moon")
     if name == "iris-paper":
-        features, labels, columns, target = _built_in("iris")
+        features, labels, columns, target, _ = _built_in("iris")
         return Dataset(features[:100, :2], labels[:100], columns[:2], target)
     bunch = getattr(datasets, f"load_{name.replace('-', '_')}")()
     labels = np.asarray(bunch.target_names)[bunch.target] if "target_names" in bunch else bunch.target
-    return Dataset(bunch.data, labels, [str(column) for column in bunch.feature_names], "target")
+    return Dataset(
+        bunch.data,
+        labels,
+        [str(column) for column in bunch.feature_names],
+        "species" if name == "iris" else "target",
+    )
 
 
 def as_dataset(data: Any, target: Any, numeric_target: bool, ignore: Sequence[str], encoding: str) -> Dataset:
@@ -82,16 +105,25 @@ def as_dataset(data: Any, target: Any, numeric_target: bool, ignore: Sequence[st
         return data
     if isinstance(data, (str, os.PathLike)):
         return load_data(data, target, numeric_target, ignore=ignore, encoding=encoding)
+    if target is None:
+        raise NoisegradError("Give the target: the name of a DataFrame's column, or the labels themselves.")
     if not hasattr(data, "columns"):
         features = finite_table(data)
-        return Dataset(features, np.asarray(target), [f"x{i}" for i in range(features.shape[1])], "target")
+        names = [f"x{i}" for i in range(features.shape[1])]
+        return _without(Dataset(features, np.asarray(target), names, "target"), None, ignore)
     header, named = list(data.columns), isinstance(target, str)
-    columns = feature_names(header, [target, *ignore] if named else ignore)
+    columns = feature_names(header, [target, *ignore] if named else ignore, lambda i: data.iloc[:, i])
     labels = data.iloc[:, find_columns(header, [target])[0]] if named else target
     name = str(getattr(labels, "name", None) or "target")
     if hasattr(labels, "isna") and labels.isna().any():
         raise NoisegradError(f"Row {labels.isna().idxmax()}, column {name!r}: the value is missing.")
-    return Dataset(features_by_name(data, columns, encoding), np.asarray(labels), columns, name)
+    return Dataset(
+        features_by_name(data, columns, encoding),
+        np.asarray(labels),
+        columns,
+        name,
+        _others(header, [*columns, name]),
+    )
 
 
 def features_by_name(data: Any, columns: list[str], encoding: str) -> np.ndarray:
@@ -126,7 +158,7 @@ def finite_table(values: Any, what: str = "features") -> np.ndarray:
         raise NoisegradError(f"The {what} must be a table of real numbers: {error}.") from None
     if table.ndim != 2 or not table.size:
         raise NoisegradError(f"The {what} must have rows and columns, but their shape is {table.shape}.")
-    check_count(f"The number of {what}", table.shape[1], 1, MAX_FEATURES)
+    checks.count(f"The number of {what}", table.shape[1], 1, MAX_FEATURES)
     if not (fine := abs(table) < 1e150).all():
         row, column = np.argwhere(~fine)[0]
         raise NoisegradError(

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import importlib.metadata
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,20 +20,23 @@ from noisegrad.learn.device import Device, Placed
 from noisegrad.learn.draws import Seeds
 from noisegrad.learn.network import Network
 from noisegrad.learn.record import Training
-from noisegrad.learn.supervised import Classification, Supervised
+from noisegrad.learn.supervised import BASELINE_ROWS, Classification, Supervised
 
 BASELINE = "support-vector machine with a Gaussian kernel"
 
 
-def trained_network(training: Training, index: int) -> tuple[Network, dict[str, np.ndarray], heads.Affine]:
-    """One run's network, its arrays and its last layer, as they were when its final metrics were taken."""
-    task, run = training.task, training.runs[index]
+def trained_network(
+    training: Training, indices: Sequence[int]
+) -> tuple[Network, dict[str, np.ndarray], heads.Affine]:
+    """The network, arrays and last layer of runs that trained together, as at their final metrics."""
+    task, runs = training.task, [training.runs[i] for i in indices]
     assert isinstance(task, Supervised)
-    network = Network(
-        task, Device([Placed(task.measured(run.noise))], Seeds([run.seed]), Model), training.settings
+    device = Device(
+        [Placed(task.measured(runs[0].noise))] * len(runs), Seeds([run.seed for run in runs]), Model
     )
-    arrays = network.unpack(training.parameters[index : index + 1])
-    network.device.begin("metrics", training.settings.steps)
+    network = Network(task, device, training.settings)
+    arrays = network.unpack(training.parameters[indices])
+    device.begin("metrics", training.settings.steps)
     return network, arrays, network.after(arrays)
 
 
@@ -40,9 +45,9 @@ def summarise(training: Training, dataset: Dataset, options: dict[str, Any]) -> 
     task, (seed, noise, test_noise) = training.task, training.runs[0]
     assert isinstance(task, Supervised)
     classes = task.classes.tolist() if isinstance(task, Classification) else None
-    held_out = not task.metric.startswith("train")
+    held_out = task.judged != "train"
     baselines = [task.baseline(run.seed) if held_out else {} for run in training.runs]
-    truth, predicted = map(np.concatenate, zip(*(_held_out(training, i) for i in range(len(training.runs)))))
+    truth, predicted = map(np.concatenate, zip(*_held_out(training, task)))
     folds = task.folds and {
         "network": training.final[task.metric].tolist(),
         "baseline": [scores[f"baseline_{task.metric}"] for scores in baselines],
@@ -77,23 +82,32 @@ def summarise(training: Training, dataset: Dataset, options: dict[str, Any]) -> 
         "cost": task.formula,
         "prediction_shots": task.shots_per_prediction(training.settings),
         "device": noise.place(task.circuit).summary() if isinstance(noise, DeviceNoise) else None,
-        "notes": [],
+        "notes": _notes(task, dataset, seed),
         "settings": options | dataclasses.asdict(training.settings),
         "versions": {name: importlib.metadata.version(name) for name in ("noisegrad", "numpy", "numba")},
     }
 
 
-def _held_out(training: Training, index: int) -> tuple[np.ndarray, np.ndarray]:
-    """The true and predicted labels of the rows behind the headline metric."""
-    network, arrays, after = trained_network(training, index)
-    task, seed = network.task, training.runs[index].seed
-    part = task.metric.partition("_")[0]
-    scores, targets = (
-        network.evaluate(arrays, after)[0][0, network.parts[part]],
-        task.targets[task.split(seed)[part]],
-    )
-    if isinstance(task, Classification):
-        names = task.classes.astype(str)
-        return names[heads.chosen_class(targets)], names[heads.chosen_class(scores)]
-    centre, half = task.target_scale(seed)
-    return targets[:, 0], centre + half * scores[:, 0]
+def _notes(task: Supervised, dataset: Dataset, seed: int) -> list[str]:
+    notes = []
+    if dataset.unused:
+        notes.append(f"Not used as features: {', '.join(dataset.unused)}.")
+    if task.judged != "train" and len(task.split(seed)["train"]) > BASELINE_ROWS:
+        notes.append(f"The classical baseline trained on {BASELINE_ROWS:,} of the training rows.")
+    return notes
+
+
+def _held_out(training: Training, task: Supervised) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each run, the true and predicted labels of the rows behind the headline metric."""
+    seeds = [run.seed for run in training.runs]
+    for _, indices in itertools.groupby(range(len(seeds)), lambda i: task.variant(seeds[i])):
+        network, arrays, after = trained_network(training, list(indices))
+        all_scores = network.evaluate(arrays, after)[0][:, network.parts[task.judged]]
+        for seed, scores in zip(network.device.seeds.all, all_scores):
+            targets = task.targets[task.split(seed)[task.judged]]
+            if isinstance(task, Classification):
+                names = task.classes.astype(str)
+                yield names[heads.chosen_class(targets)], names[heads.chosen_class(scores)]
+            else:
+                centre, half = task.target_scale(seed)
+                yield targets[:, 0], centre + half * scores[:, 0]

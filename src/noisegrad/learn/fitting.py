@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from noisegrad.circuit import ANSATZE, ENCODINGS, Circuit
+from noisegrad.circuit import ANSATZE, ENCODINGS, Circuit, checks
 from noisegrad.circuit.ansatz import reuploading
 from noisegrad.errors import NoisegradError, unknown
 from noisegrad.learn.data import Dataset, as_dataset
@@ -19,7 +19,7 @@ from noisegrad.learn.noise_text import Noise, parse_noise
 from noisegrad.learn.predictor import Predictor
 from noisegrad.learn.record import Run, Training
 from noisegrad.learn.sampler import MAX_TABLE_WIRES
-from noisegrad.learn.settings import Settings, check_choice, check_count
+from noisegrad.learn.settings import Settings, check_choice, check_seed
 from noisegrad.learn.supervised import Classification, Regression, Supervised
 from noisegrad.learn.table import MOST_NUMBERED_CLASSES
 from noisegrad.learn.training import Progress, train_runs
@@ -81,9 +81,9 @@ def fit(
         problem = kind(circuit, dataset.features, dataset.labels, **task_options | changes)
         return train_runs(problem, [Run(s, *models) for s in seeds], settings, on_step=on_step)
 
-    check_count("seed", seed, 0)
+    check_seed(seed)
     if folds := task_options.get("folds"):
-        check_count("folds", folds, 2, len(dataset.features))
+        checks.count("folds", folds, 2, len(dataset.features))
         scored = train(range(seed * folds, (seed + 1) * folds))
         kept = train([seed], folds=None, validation=0.0)
     else:
@@ -151,7 +151,7 @@ def _sort_options(
 
 
 def _predictor(training: Training, columns: list[str], summary: dict[str, Any]) -> Predictor:
-    network, arrays, after = trained_network(training, 0)
+    network, arrays, after = trained_network(training, [0])
     task, seed = network.task, training.runs[0].seed
     centre, half = task.target_scale(seed)
     return Predictor(
@@ -176,10 +176,10 @@ def _shots_needed(predictor: Predictor, training: Training) -> dict[str, float] 
     task = training.task
     if (
         not isinstance(task, Classification)
-        or "train" in task.metric
+        or task.judged == "train"
         or predictor.read_wires > MAX_TABLE_WIRES
     ):
         return None
-    rows = task.split(training.runs[0].seed)[task.metric.partition("_")[0]]
+    rows = task.split(training.runs[0].seed)[task.judged]
     needed = predictor.shots_needed(task.features[rows[:: 1 + len(rows) // 500]])
     return dict(zip(("median", "ninety_percent"), np.quantile(needed, [0.5, 0.9], method="higher").tolist()))

@@ -176,7 +176,7 @@ class Network(Objective):
         if task.score_name != "accuracy" or len(task.read_wires) > 6 or self.targets.shape[-1] > 20:
             return {}
         arrays, outputs = self.unpack(parameters), readings(task.measurement, task.read_wires)
-        matrix, rows = self.after(arrays).matrix, self.parts[task.metric.partition("_")[0]]
+        matrix, rows = self.after(arrays).matrix, self.parts[task.judged]
         inputs, members = self._inputs(arrays, self.values[:, rows]), heads.memberships(self.targets[:, rows])
         exact = Meter(self.device, outputs, None, mitigation).measure(arrays["angles"], inputs)
         meter = Meter(self.device, outputs, REFERENCE_SHOTS, mitigation)

@@ -41,7 +41,7 @@ class Numerals:
         if value is None and (_with_comma(cell), _with_point(cell)) != (None, None):
             raise ValueError(f"does not use the decimal mark {mark!r} of the other values")
         if value is None:
-            raise ValueError("is not a number. Correct it, or leave the column out with --ignore")
+            raise ValueError("is not a number. Correct it, code it as a number, or --ignore the column")
         if self.mark is None and mark in cell and mark != ("," if self.delimiter == ";" else "."):
             raise ValueError(
                 "could hold a decimal mark or a thousands separator. Add a decimal, or drop the separator"

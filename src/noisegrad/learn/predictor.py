@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from noisegrad.circuit import Circuit
+from noisegrad.circuit import Circuit, checks
 from noisegrad.engine import Model
 from noisegrad.errors import NoisegradError
 from noisegrad.learn import heads
@@ -22,7 +22,10 @@ from noisegrad.learn.draws import Seeds
 from noisegrad.learn.heads import Affine
 from noisegrad.learn.meter import REFERENCE_SHOTS, Meter, shots_to_resolve
 from noisegrad.learn.network import readings
-from noisegrad.learn.preprocessing import Scaler
+from noisegrad.learn.preprocessing import SCALINGS, Scaler
+from noisegrad.learn.settings import Settings, check_choice, check_seed
+from noisegrad.learn.supervised import MEASUREMENTS
+from noisegrad.learn.table import read_text
 
 FILE_NAME = "model.json"
 FORMAT = "noisegrad-model"
@@ -121,7 +124,7 @@ class Predictor:
         if not path.is_file():
             raise NoisegradError(f"{directory} holds no {FILE_NAME}. Make one with `noisegrad train`.")
         try:
-            content = json.loads(path.read_text("utf-8-sig"))
+            content = json.loads(read_text(path, "utf-8-sig"))
             if content.pop("format") != FORMAT:
                 raise ValueError("it is in another format")
             if (version := content.pop("format_version")) > FORMAT_VERSION:
@@ -135,11 +138,32 @@ class Predictor:
                 "after": Affine(*map(np.array, content["after"])),
             }
             predictor = cls(**content)
-            predictor.predict(predictor.scaler.centre[None] + 1)
-        except (ValueError, KeyError, TypeError, IndexError, AttributeError, RecursionError) as error:
+            predictor._check()
+        except (
+            ValueError,
+            KeyError,
+            TypeError,
+            IndexError,
+            AttributeError,
+            OverflowError,
+            RecursionError,
+        ) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise NoisegradError(f"Cannot load {path} as a noisegrad model: {cause}") from None
         return predictor
+
+    def _check(self) -> None:
+        """That the parts of a loaded model fit together."""
+        Settings(shots=self.shots, mitigation=self.mitigation)
+        check_choice("measurement", self.measurement, MEASUREMENTS)
+        check_choice("scaling", self.scaler.scaling, SCALINGS)
+        checks.count("read_wires", self.read_wires, 1, self.circuit.num_wires)
+        check_seed(self.seed)
+        scores = self.scores(self.scaler.centre[None] + 1)
+        if not np.isfinite(scores).all():
+            raise ValueError("its scores are not finite")
+        if self.classes is not None and len(self.classes) != max(2, scores.shape[1]):
+            raise ValueError("its classes do not match its scores")
 
     @functools.cached_property
     def _meter(self) -> Meter:

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from noisegrad.circuit import checks
 from noisegrad.engine import Model
 from noisegrad.errors import NoisegradError
 from noisegrad.learn.device import Device, Placed
 from noisegrad.learn.draws import Seeds
 from noisegrad.learn.meter import REFERENCE_SHOTS, Meter, ShiftMeter, shots_to_resolve
-from noisegrad.learn.settings import MAX_SHOTS, MITIGATIONS, check_choice, check_count
+from noisegrad.learn.settings import MAX_SHOTS, MITIGATIONS, check_choice, check_seed
 
 
 class Sampled:
@@ -31,8 +32,8 @@ class Sampled:
         if not isinstance(model, Model):
             raise NoisegradError(f"Sampled takes a Model, not a {type(model).__name__}.")
         if shots is not None:
-            check_count("shots", shots, 1, MAX_SHOTS)
-        check_count("seed", seed, 0)
+            checks.count("shots", shots, 1, MAX_SHOTS)
+        check_seed(seed)
         check_choice("mitigation", mitigation, MITIGATIONS)
         self.model, self.shots, self.mitigation = model, shots, mitigation
         self._device = Device(

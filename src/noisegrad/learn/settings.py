@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 
-from noisegrad.errors import NoisegradError, TooLargeError, unknown
+from noisegrad.circuit import checks
+from noisegrad.errors import NoisegradError, unknown
 
 OPTIMIZERS = ("adam", "nesterov", "gd", "spsa")
 INITS = ("uniform", "normal", "zeros")
@@ -22,11 +23,8 @@ def check_choice(what: str, name: object, choices: Collection[str]) -> None:
         raise unknown(what, name, choices)
 
 
-def check_count(what: str, value: object, least: int = 1, most: float = math.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise NoisegradError(f"{what} is {value!r}; it must be a whole number, {least} or more.")
-    if int(value) > most:
-        raise TooLargeError(f"{what} is {int(value):,}; the limit is {most:,}.")
+def check_seed(seed: object) -> int:
+    return checks.count("seed", seed, 0, 2**63 - 1)
 
 
 def check_range(what: str, value: object, most: float = math.inf) -> None:
@@ -78,15 +76,15 @@ class Settings:
         check_range("learning_rate", self.learning_rate)
         check_range("anneal", self.anneal, 1)
         check_range("anneal_from", self.anneal_from)
-        check_count("steps", self.steps, 0, MAX_STEPS)
-        check_count("restart_every", self.restart_every, 0)
-        check_count("record_every", self.record_every)
+        checks.count("steps", self.steps, 0, MAX_STEPS)
+        checks.count("restart_every", self.restart_every, 0, MAX_STEPS)
+        checks.count("record_every", self.record_every, 1, MAX_STEPS)
         if self.init_scale is not None:
             check_range("init_scale", self.init_scale)
         if self.batch_size is not None:
-            check_count("batch_size", self.batch_size)
+            checks.count("batch_size", self.batch_size, 1, 10**9)
         if self.shots is not None:
-            check_count("shots", self.shots, 1, MAX_SHOTS)
+            checks.count("shots", self.shots, 1, MAX_SHOTS)
             if self.gradient == "exact":
                 raise NoisegradError(
                     "An exact gradient cannot be measured with shots. "

@@ -29,8 +29,8 @@ def split_rows(
             count = max(1, round(share * len(groups)))
             if count > len(spare):
                 raise NoisegradError(
-                    f"{len(groups)} rows are too few to hold {count} out for {name} and train on the rest. "
-                    "Add rows, or hold out a smaller share."
+                    f"{len(groups)} rows are too few to hold {count} out for {name} and train on the rest, "
+                    f"keeping a row for each of {len(set(groups))} class(es). Add rows, or hold out fewer."
                 )
             picks = spare[((np.arange(count) + 0.5) * len(spare) / count).astype(int)]
             parts[name], rows = rows[picks], np.delete(rows, picks)

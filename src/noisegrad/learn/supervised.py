@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
-from noisegrad.circuit import Circuit, NoiseModel
+from noisegrad.circuit import Circuit, NoiseModel, checks
 from noisegrad.errors import NoisegradError, TooLargeError
 from noisegrad.learn import heads
 from noisegrad.learn.data import finite_table
 from noisegrad.learn.device import Device
+from noisegrad.learn.draws import generator
 from noisegrad.learn.network import LEARNED_SHOTS, Network
 from noisegrad.learn.preprocessing import SCALINGS, Scaler, fit_scaler
 from noisegrad.learn.rewrite import assemble
-from noisegrad.learn.settings import MAX_SHOTS, Settings, check_choice, check_count, check_range
+from noisegrad.learn.settings import MAX_SHOTS, Settings, check_choice, check_range
 from noisegrad.learn.splits import split_rows
 from noisegrad.learn.task import Objective, Task
 
@@ -24,7 +25,7 @@ MEASUREMENTS = ("z", "learned")
 THRESHOLDS = ("trained", "midway")
 MAX_CLASSES = 1_000
 LEARNED_WIRES = 6
-_BASELINE_ROWS = 5_000
+BASELINE_ROWS = 5_000
 
 
 class Supervised(Task):
@@ -48,6 +49,7 @@ class Supervised(Task):
 
     placement = ("rotations", "entanglers")
     score_name: str
+    coded_as: str
     loss = "square"
     threshold = "trained"
     targets: np.ndarray
@@ -84,17 +86,17 @@ class Supervised(Task):
         check_range("validation", validation, 1)
         check_range("test", test, 1)
         if prediction_shots is not None:
-            check_count("prediction_shots", prediction_shots, 1, MAX_SHOTS)
+            checks.count("prediction_shots", prediction_shots, 1, MAX_SHOTS)
         if folds is not None:
-            check_count("folds", folds, 2, len(self.features))
+            checks.count("folds", folds, 2, len(self.features))
             if test:
                 raise NoisegradError("With folds, each fold in turn is the test rows. Leave test at 0.")
         self.scaling, self.layer_before, self.layer_after = scaling, layer_before, layer_after
         self.measurement, self.prediction_shots = measurement, prediction_shots
         self.validation, self.test, self.folds = validation, test, folds
         self._encode_labels()
-        held_out = "test" if test or folds else "validation" if validation else "train"
-        self.metric = f"{held_out}_{self.score_name}"
+        self.judged = "test" if test or folds else "validation" if validation else "train"
+        self.metric = f"{self.judged}_{self.score_name}"
         if measurement == "z" and not layer_after and self.targets.shape[1] > circuit.num_wires:
             raise NoisegradError(
                 f"{self.targets.shape[1]} classes need as many qubits, and there are {circuit.num_wires}. "
@@ -115,7 +117,16 @@ class Supervised(Task):
         """The training cost in words."""
         if self.measurement == "learned":
             return "log(unexplained / explained variance of the labels), shot noise included"
-        return "mean square error of the scores" if self.loss == "square" else "mean cross-entropy"
+        lone = "⟨Z₀⟩" if self.targets.shape[1] == 1 else "⟨Z⟩ of a qubit for each class"
+        score = (
+            "a trained linear layer on ⟨Z⟩ of every qubit"
+            if self.layer_after
+            else f"{lone} plus a trained bias"
+        )
+        loss = (
+            f"(score − {self.coded_as})²" if self.loss == "square" else "the cross-entropy of softmax(score)"
+        )
+        return f"the mean of {loss}, where the score is {score}"
 
     def shots_per_prediction(self, settings: Settings) -> int | None:
         """The shots behind each prediction in the metrics. None is exact."""
@@ -152,19 +163,26 @@ class Supervised(Task):
         return 0.0, 1.0
 
     def baseline(self, seed: int) -> dict[str, float]:
-        """The scores of a support-vector machine with a Gaussian kernel, on this seed's split."""
+        """The scores of a support-vector machine with a Gaussian kernel, on this seed's split.
+
+        Its time grows with the square of the rows, so it trains on `BASELINE_ROWS` of them at most.
+        """
         split = self.split(seed)
-        rows = split["train"]
-        rows = rows[:: -(-len(rows) // _BASELINE_ROWS)]
-        features = fit_scaler(self.features[rows], "standard", self.features.shape[1])(self.features)
-        scores = self._classical_scores(features, rows)
+        rows = split["train"] = np.sort(
+            generator(seed, "baseline").permutation(split["train"])[:BASELINE_ROWS]
+        )
+        scaler = fit_scaler(self.features[rows], "standard", self.features.shape[1])
+        predict = self._fit_classical(scaler(self.features[rows]), self.targets[rows])
         return {
-            f"baseline_{name}_{self.score_name}": float(self.score(scores[None, i], self.targets[None, i])[0])
+            f"baseline_{name}_{self.score_name}": float(
+                self.score(predict(scaler(self.features[i]))[None], self.targets[None, i])[0]
+            )
             for name, i in split.items()
         }
 
     def variant(self, seed: int) -> Hashable:
-        return self.folds and seed % self.folds
+        """The first folds may hold a row more than the others."""
+        return self.folds and seed % self.folds < len(self.features) % self.folds
 
     def numbers_per_run(self, settings: Settings) -> int:
         width = self.features.shape[1] if self.layer_before else self.circuit.num_inputs
@@ -181,7 +199,8 @@ class Supervised(Task):
         """Set `targets`, which the scores should match, and `groups`, which splits keep in proportion."""
 
     @abstractmethod
-    def _classical_scores(self, features: np.ndarray, rows: np.ndarray) -> np.ndarray: ...
+    def _fit_classical(self, features: np.ndarray, targets: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from features to scores."""
 
     @abstractmethod
     def score(self, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -205,6 +224,7 @@ class Classification(Supervised):
     """
 
     score_name = "accuracy"
+    coded_as = "the label as ±1"
 
     def __init__(
         self,
@@ -249,13 +269,14 @@ class Classification(Supervised):
         columns = np.arange(len(self.classes)) if len(self.classes) > 2 else [1]
         return np.where(codes[:, None] == columns, 1.0, -1.0)
 
-    def _classical_scores(self, features: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def _fit_classical(self, features: np.ndarray, targets: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         from sklearn.svm import SVC
 
-        codes = heads.chosen_class(self.targets[rows])
+        codes = heads.chosen_class(targets)
         if len(set(codes)) == 1:
-            return self._signs(np.full(len(features), codes[0]))
-        return self._signs(SVC().fit(features[rows], codes).predict(features))
+            return lambda rows: self._signs(np.full(len(rows), codes[0]))
+        machine = SVC().fit(features, codes)
+        return lambda rows: self._signs(machine.predict(rows))
 
     def score(self, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return (heads.chosen_class(scores) == heads.chosen_class(targets)).mean(axis=1)
@@ -271,6 +292,7 @@ class Regression(Supervised):
     """
 
     score_name = "r2"
+    coded_as = "the target scaled onto [−1, 1]"
 
     def _encode_labels(self) -> None:
         self.targets = finite_table(self.labels[:, None], "labels")
@@ -280,14 +302,12 @@ class Regression(Supervised):
         values = self.targets[self.split(seed)["train"]]
         return float(values.max() + values.min()) / 2, float(np.ptp(values)) / 2 or 1.0
 
-    def _classical_scores(self, features: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def _fit_classical(self, features: np.ndarray, targets: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         from sklearn.svm import SVR
 
-        values = self.targets[rows, 0]
-        centre, spread = values.mean(), values.std() or 1.0
-        return (
-            centre + spread * SVR().fit(features[rows], (values - centre) / spread).predict(features)[:, None]
-        )
+        centre, spread = targets.mean(), targets.std() or 1.0
+        machine = SVR().fit(features, (targets[:, 0] - centre) / spread)
+        return lambda rows: centre + spread * machine.predict(rows)[:, None]
 
     def score(self, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
         error, variance = ((scores - targets)[..., 0] ** 2).mean(axis=1), targets[..., 0].var(axis=1)

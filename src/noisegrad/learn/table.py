@@ -7,21 +7,25 @@ import csv
 import io
 import itertools
 import os
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
+from noisegrad.circuit import checks
 from noisegrad.errors import NoisegradError, TooLargeError, unknown
 from noisegrad.learn.numerals import PLAIN, Numerals
 
 MAX_BYTES = 200 * 2**20
+MAX_COLUMNS = 20_000
 MOST_NUMBERED_CLASSES = 20
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
 _ROW_NUMBERS = {"", "#", "id", "index", "unnamed: 0"}
+_TRUTH = {"false": "0", "true": "1"}
+_IDENTIFIER = re.compile(r"(?i:(\b|_)(id|nr|row)\.?|[ _]no\.?|\bno\.|#)$|[a-z]I[dD]$")
 _HEADER_WITHIN = 50
 
 
@@ -48,13 +52,28 @@ def find_columns(header: Sequence[object], names: Sequence[str]) -> list[int]:
     return [positions[0] for positions in found]
 
 
-def feature_names(header: Sequence[object], left_out: Sequence[str]) -> list[str]:
-    """The columns but those `left_out`, and but row numbers, through which a sorted table's labels leak."""
+def feature_names(
+    header: Sequence[object], left_out: Sequence[str], cells: Callable[[int], Iterable]
+) -> list[str]:
+    """The columns but those `left_out`, and but identifiers, through which a sorted table's labels leak.
+
+    `cells` gives the values of the column at a position.
+    """
     skipped = find_columns(header, left_out)
-    names = [str(n) for i, n in enumerate(header) if i not in skipped and name_key(n) not in _ROW_NUMBERS]
+    names = [str(n) for i, n in enumerate(header) if i not in skipped and not _identifies(str(n), cells(i))]
     if not names:
         raise NoisegradError(f"No column is left as a feature beside {', '.join(map(repr, left_out))}.")
     return names
+
+
+def _identifies(name: str, cells: Iterable) -> bool:
+    """Whether a column numbers the rows, or has a name like "Patient ID" and no fraction or repeat."""
+    if name_key(name) in _ROW_NUMBERS:
+        return True
+    if not _IDENTIFIER.search(name):
+        return False
+    values = [str(cell).removesuffix(".0") for cell in cells]
+    return len(set(values)) == len(values) and not any(re.fullmatch(r"-?\d*[.,]\d+", v) for v in values)
 
 
 @dataclass(frozen=True)
@@ -67,15 +86,18 @@ class Table:
     lines: list[int]
     delimiter: str
 
+    def cells(self, column: int) -> Iterable[str]:
+        return (row[column] for row in self.rows)
+
     def numbers(self, names: Sequence[str]) -> np.ndarray:
-        """These columns as numbers."""
+        """These columns as numbers. TRUE and FALSE are 1 and 0."""
         columns = find_columns(self.header, names)
         numerals = self._numerals(columns)
         values = np.empty((len(self.rows), len(columns)))
         for number, row in enumerate(self.rows):
             for place, column in enumerate(columns):
                 try:
-                    values[number, place] = numerals.read(row[column])
+                    values[number, place] = numerals.read(_TRUTH.get(row[column].lower(), row[column]))
                 except ValueError as error:
                     raise self._bad_cell(number, column, str(error)) from None
         return values
@@ -83,7 +105,7 @@ class Table:
     def labels(self, name: str) -> np.ndarray:
         """This column as text, with one spelling for each number."""
         (column,) = find_columns(self.header, [name])
-        cells = [row[column] for row in self.rows]
+        cells = list(self.cells(column))
         spellings: dict[str, str] = {}
         for number, cell in enumerate(cells):
             if cell.casefold() in _MISSING:
@@ -100,6 +122,12 @@ class Table:
         if len(numbers) > max(MOST_NUMBERED_CLASSES, 0.9 * len(set(cells))):
             # A slip in a column of measurements must not turn each of them into a class.
             self.numbers([name])
+        last = cells[-1]
+        if cells.count(last) == 1:
+            for label, count in Counter(cells).items():
+                if count > 1 and label.startswith(last):
+                    problem = f"looks like {label!r} cut short. Complete the file, or move this row up"
+                    raise self._bad_cell(len(cells) - 1, column, problem)
         return np.array(cells, object)
 
     def _numerals(self, columns: list[int]) -> Numerals:
@@ -117,16 +145,23 @@ class Table:
 
 def read_table(path: str | os.PathLike, wanted: Sequence[str], encoding: str = "utf-8-sig") -> Table:
     """Read a CSV file. The header is the row that names the `wanted` columns; above it is a title."""
-    text = unicodedata.normalize("NFC", _decode(Path(path), encoding))
+    text = unicodedata.normalize("NFC", read_text(path, encoding))
     delimiter = _delimiter(text)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=False)
+    reader = csv.reader(io.StringIO(text + "\n\n"), delimiter=delimiter, skipinitialspace=True, strict=False)
     try:
         numbered = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
         raise NoisegradError(
             f"{path}, row {reader.line_num}: {error}. Is a quotation mark left open?"
         ) from None
+    # The empty line that was added is a row of its own, unless an open quotation mark swallowed it.
+    if numbered[-1][1]:
+        line = numbered[-2][0] + 1 if len(numbered) > 1 else 1
+        raise NoisegradError(f"{path}, row {line}: a quotation mark is left open. Close or remove it.")
     numbered = [(line, row) for line, row in numbered if any(row)]
+    checks.count(
+        f"The number of columns in {path}", max((len(row) for _, row in numbered), default=0), 0, MAX_COLUMNS
+    )
     if not numbered:
         raise NoisegradError(f"{path} is empty.")
     keys = set(map(name_key, wanted))
@@ -138,6 +173,7 @@ def read_table(path: str | os.PathLike, wanted: Sequence[str], encoding: str = "
     header, body = numbered[start][1], numbered[start + 1 :]
     if not body:
         raise NoisegradError(f"{path} has no rows below its header.")
+    checks.count(f"The number of cells in {path}", len(header) * len(body), 0, MAX_BYTES // 2)
     first = next(i for i in range(len(header)) if header[i] or any(any(row[i : i + 1]) for _, row in body))
     unnamed = [i for i, name in enumerate(header) if not name and i != first]
     for line, row in body:
@@ -150,16 +186,19 @@ def read_table(path: str | os.PathLike, wanted: Sequence[str], encoding: str = "
     return Table(os.fspath(path), header, [row for _, row in body], [line for line, _ in body], delimiter)
 
 
-def _decode(path: Path, encoding: str) -> str:
-    if path.stat().st_size > MAX_BYTES:
-        raise TooLargeError(f"{path} is larger than {MAX_BYTES // 2**20} MiB, the limit for a table.")
+def read_text(path: str | os.PathLike, encoding: str) -> str:
+    """A file's text. A pipe has no size to check first, so the reading itself stops at the limit."""
     try:
-        return path.read_text(encoding)
+        with open(path, encoding=encoding) as file:
+            text = file.read(MAX_BYTES + 1)
     except (UnicodeError, LookupError) as error:
         raise NoisegradError(
             f"Cannot read {path} as text ({error}). Save it as 'CSV UTF-8', or name its encoding, "
             "such as cp1252 or utf-16."
         ) from None
+    if len(text) > MAX_BYTES:
+        raise TooLargeError(f"{path} is larger than {MAX_BYTES // 2**20} MiB, the limit for a file.")
+    return text
 
 
 def _delimiter(text: str) -> str:

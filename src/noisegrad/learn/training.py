@@ -8,12 +8,11 @@ import hashlib
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from noisegrad.circuit import NoiseModel
+from noisegrad.circuit import NoiseModel, checks
 from noisegrad.engine import Model
 from noisegrad.errors import NoisegradError, TooLargeError, unknown
 from noisegrad.learn.device import Device, Placed
@@ -21,7 +20,7 @@ from noisegrad.learn.draws import Seeds
 from noisegrad.learn.loop import Loop
 from noisegrad.learn.noise_text import Noise, add_channel, parse_noise
 from noisegrad.learn.record import Run, Training
-from noisegrad.learn.settings import Settings, check_count
+from noisegrad.learn.settings import Settings, check_seed
 from noisegrad.learn.task import Task
 
 MAX_RUNS = 1_000_000
@@ -87,11 +86,11 @@ def train(
     for name in options.keys() - names:
         raise unknown("option", name, names)
     if not isinstance(seeds, Iterable):
-        check_count("seeds", seeds, 1, MAX_RUNS)
+        checks.count("seeds", seeds, 1, MAX_RUNS)
         seeds = range(seeds)
     seeds = list(itertools.islice(seeds, MAX_RUNS + 1))
     models, labels = _noise_axis(task, noise, strengths)
-    check_count("The number of runs", len(models) * len(seeds), 1, MAX_RUNS)
+    checks.count("The number of runs", len(models) * len(seeds), 1, MAX_RUNS)
     test_noise = parse_noise(test_noise, task.placement)
     runs = [Run(seed, model, test_noise) for model in models for seed in seeds]
     training = train_runs(
@@ -160,15 +159,14 @@ def _noise_axis(task: Task, noise: Any, strengths: Any) -> tuple[list[NoiseModel
 
 
 def _check_runs(runs: Sequence[Run], settings: Settings) -> None:
-    check_count("The number of runs", len(runs), 1, MAX_RUNS)
+    checks.count("The number of runs", len(runs), 1, MAX_RUNS)
     if len(runs) * (settings.steps // settings.record_every) > MAX_RECORDED:
         raise TooLargeError(
             f"{len(runs):,} runs of {settings.steps:,} steps would record more than {MAX_RECORDED:,} "
             "values of each metric. Raise record_every."
         )
     for seed, *noises in runs:
-        if not isinstance(seed, Integral) or not 0 <= seed < 2**63:
-            raise NoisegradError(f"A seed is {seed!r}; it must be a whole number from 0 to 2**63 - 1.")
+        check_seed(seed)
         for noise in noises:
             if noise is not None and not isinstance(noise, NoiseModel):
                 raise NoisegradError(f"Noise must be a NoiseModel or None, not {noise!r}.")
