@@ -30,8 +30,7 @@ class QuantumLayer(torch.nn.Module):
         if weights is None:
             self.reset_parameters()
             return
-        if not isinstance(weights, torch.Tensor):
-            weights = torch.from_numpy(real_array(weights, "weights"))
+        weights = self._tensor(weights, "weights")
         output_shape(model, weights, torch.empty(model.num_inputs) if model.num_inputs else None, None)
         with torch.no_grad():
             self.weights.copy_(weights)
@@ -51,16 +50,17 @@ class QuantumLayer(torch.nn.Module):
 
     def forward(self, inputs: Any = None, strengths: Any = None) -> torch.Tensor:
         """The outputs. `strengths`, if given, stand in for `model.strengths` and are differentiable."""
-        arguments = self.weights, _tensor(inputs), _tensor(strengths)
+        arguments = self.weights, self._tensor(inputs, "inputs"), self._tensor(strengths, "strengths")
         output_shape(self.model, *arguments)
         return evaluate(self.model, *arguments)
+
+    def _tensor(self, value: Any, name: str) -> Any:
+        if value is None or isinstance(value, torch.Tensor):
+            return value
+        return torch.from_numpy(real_array(value, name)).to(self.weights)
 
     def extra_repr(self) -> str:
         return (
             f"qubits={self.model.circuit.num_wires}, inputs={self.model.num_inputs}, outputs={self.model.width}, "
             f"noise={self.noise and self.noise.describe()}"
         )
-
-
-def _tensor(value: Any) -> Any:
-    return value if value is None or isinstance(value, torch.Tensor) else torch.as_tensor(value)

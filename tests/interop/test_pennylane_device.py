@@ -388,5 +388,5 @@ def test_the_variance_of_a_long_hamiltonian_matches_default_mixed():
 
 @pytest.mark.parametrize("measure", [qml.probs, lambda: qml.counts(all_outcomes=True)])
 def test_listing_every_outcome_of_a_wide_sample_is_refused(measure):
-    with pytest.raises(NoisegradError, match="every outcome"):
+    with pytest.raises(TooLargeError, match="every outcome"):
         qml.QNode(lambda: measure(), qml.device("noisegrad.mixed", wires=40), shots=10)()

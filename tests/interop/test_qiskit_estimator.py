@@ -124,3 +124,12 @@ def test_a_classifier_trains_on_a_named_backend_and_can_be_saved():
 def test_a_backend_refuses_circuits_that_are_not_transpiled():
     with pytest.raises(ng.NoisegradError, match="no noise for h"):
         Estimator(FakeManilaV2()).run([(CIRCUIT, "ZZ", np.ones(6))])
+
+
+def test_each_request_gets_the_parameters_that_it_names_and_is_checked():
+    gradient, z, values = EstimatorGradient(Estimator()), SparsePauliOp("ZZ"), np.linspace(0, 2, 6)
+    chosen = [None, list(CIRCUIT.parameters)[::-2]]
+    full, part = gradient.run([CIRCUIT] * 2, [z] * 2, [values] * 2, chosen).result().gradients
+    assert full.any() and part == pytest.approx(full[::-2])
+    with pytest.raises(ValueError, match="number of values"):
+        gradient.run([CIRCUIT] * 2, [z] * 2, [values, values[1:]])

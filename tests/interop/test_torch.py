@@ -81,3 +81,20 @@ def test_bad_input(call, message):
 def test_the_digits_example_learns():
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "digits.py"))
     assert example["main"](epochs=5)["training noise"] > 0.7
+
+
+def test_lists_keep_the_precision_of_the_weights():
+    circuit = ng.Circuit(1)
+    layer = QuantumLayer(ng.Model(circuit.rx(circuit.inputs(1)[0], 0), ng.Z(0)), dtype=torch.float64)
+    assert layer([1.1]).item() == pytest.approx(np.cos(1.1), abs=1e-14)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_network_with_the_layer_can_be_compiled():
+    model = ng.Model(ng.encoding.angle(2) + ng.ansatz.rot_chain(2, 1), [ng.Z(0), ng.Z(1)])
+    network, x = torch.nn.Sequential(torch.nn.Linear(3, 2), QuantumLayer(model)), torch.ones(4, 3)
+    compiled, plain = (
+        torch.autograd.grad(each(x).sum(), list(network.parameters()))
+        for each in (torch.compile(network, backend="eager"), network)
+    )
+    torch.testing.assert_close(compiled, plain)

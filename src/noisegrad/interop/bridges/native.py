@@ -21,13 +21,13 @@ def output_shape(model: Model, weights: Any, inputs: Any, strengths: Any) -> tup
     """The shape of the outputs, from the shapes of the arguments alone, which it checks."""
     if weights.shape != model.weight_shape:
         raise NoisegradError(
-            f"The weights have shape {weights.shape}, but the circuit takes {model.weight_shape}."
+            f"The weights have shape {tuple(weights.shape)}, but the circuit takes {model.weight_shape}."
         )
     if strengths is not None and strengths.shape != (len(model.sites),):
         raise NoisegradError(
-            f"The strengths have shape {strengths.shape}, but the model has {len(model.sites)}."
+            f"The strengths have shape {tuple(strengths.shape)}, but the model has {len(model.sites)}."
         )
-    shape = None if inputs is None else inputs.shape
+    shape = None if inputs is None else tuple(inputs.shape)
     if (shape and shape[-1:]) != ((model.num_inputs,) if model.num_inputs else None):
         wanted = f"inputs of shape (..., {model.num_inputs})" if model.num_inputs else "no inputs"
         raise NoisegradError(f"The circuit takes {wanted}; got {shape}.")

@@ -89,6 +89,12 @@ class _Gradients(torch.autograd.Function):
 
 def evaluate(model: Model, weights: torch.Tensor, inputs: Any = None, strengths: Any = None) -> torch.Tensor:
     """The result has the wider of the weights' and the inputs' types, and lies on that one's device."""
+    # `torch.compile` would otherwise try to trace the planner.
+    run = torch.compiler.disable(_evaluate) if torch.compiler.is_compiling() else _evaluate
+    return run(model, weights, inputs, strengths)
+
+
+def _evaluate(model: Model, weights: torch.Tensor, inputs: Any, strengths: Any) -> torch.Tensor:
     arguments = weights, inputs, strengths
     keep = torch.is_grad_enabled() and any(a is not None and a.requires_grad for a in arguments)
     wider = inputs is not None and inputs.is_floating_point() and inputs.itemsize >= weights.itemsize

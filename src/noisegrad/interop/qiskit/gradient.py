@@ -34,6 +34,13 @@ class EstimatorGradient(BaseEstimatorGradient):
         """There are none: the result is exact."""
         return Options()
 
+    def _validate_arguments(self, *requests: Sequence[Any]) -> None:  # type: ignore[override]
+        """A network repeats a request for each sample. Checking every one takes longer than the gradients."""
+        if len(set(map(len, requests))) == 1:
+            distinct = {(id(c), id(o), len(v), id(p)): (c, o, v, p) for c, o, v, p in zip(*requests)}
+            requests = tuple(zip(*distinct.values())) or requests
+        super()._validate_arguments(*requests)
+
     def _run(
         self,
         circuits: Sequence[QuantumCircuit],
@@ -42,7 +49,7 @@ class EstimatorGradient(BaseEstimatorGradient):
         parameters: Sequence[Sequence[Parameter]],
         **options: Any,
     ) -> EstimatorGradientResult:
-        # A network sends one request for each sample and observable; those that go together are one batch.
+        # Requests for the same circuit and observable are one batch.
         batches = defaultdict(list)
         for number, (circuit, observable) in enumerate(zip(circuits, observables)):
             batches[id(circuit), id(observable)].append(number)
@@ -52,8 +59,10 @@ class EstimatorGradient(BaseEstimatorGradient):
             model = self._estimator.model(circuit, [observables[numbers[0]]])
             values, pull = model.vjp(None, [parameter_values[number] for number in numbers])
             column = {parameter: index for index, parameter in enumerate(circuit.parameters)}
+            lists = {id(parameters[number]): parameters[number] for number in numbers}
+            columns = {key: [column[parameter] for parameter in chosen] for key, chosen in lists.items()}
             for number, row in zip(numbers, pull(np.ones_like(values))[1]):
-                gradients[number] = row[[column[parameter] for parameter in parameters[number]]]
+                gradients[number] = row[columns[id(parameters[number])]]
         return EstimatorGradientResult(
             gradients, [{"parameters": chosen} for chosen in parameters], Options()
         )
