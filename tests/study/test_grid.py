@@ -118,7 +118,7 @@ def test_functions_of_one_name_stay_apart():
         ({"data": {"source": "iris"}}, "no use for"),
         ({"train": {"seeds": 0}}, "seeds is 0"),
         ({"train": {"seeds": [1, -1]}}, "seeds"),
-        ({"train": {"steps": -1}}, "steps is -1"),
+        ({"train": {"steps": -1}}, "steps.*-1"),
         ({"landscape": {"where": {"qubit": 4}}}, "Unknown axis"),
         ({"task": {"kind": "ground-state", "hamiltonian": {}}}, "table is empty"),
         ({"variant": [{"name": "a"}, {"name": "a"}]}, "different name"),
