@@ -137,9 +137,16 @@ def test_a_classifier_is_told_when_to_learn_its_measurement():
     data = load_data("iris-paper")
     circuit = ng.encoding.ENCODINGS["rx"](2) + ng.ansatz.rot_chain(2, 5)
     task = ng.Classification(circuit, data.features, data.labels)
-    assert ng.advise(task).best == "z"
-    assert ng.advise(task, after_rotations("depolarizing", 0.2)).best == "learned"
+    advice = ng.advise(task, after_rotations("depolarizing", 0.2))
+    assert advice.best == "learned" and advice["learned"].shots < advice["z"].shots
     assert ng.advise(task, after_rotations("bit_flip", 0.5)).headline.startswith("No measurement helps")
+
+
+def test_z_is_advised_where_a_learned_measurement_omits_the_signal():
+    circuit = ng.Circuit(7)
+    circuit.ry(circuit.inputs(1)[0] + circuit.weights(1)[0], 6)
+    features = np.arange(20.0)[:, None]
+    assert ng.advise(ng.Classification(circuit, features, features[:, 0] > 9, layer_after=True)).best == "z"
 
 
 def test_a_ground_state_has_one_candidate():

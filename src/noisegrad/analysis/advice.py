@@ -116,7 +116,7 @@ def advise(
     rng = np.random.default_rng(check_seed(seed))
     if isinstance(task, Supervised):
         base = Model(task.measured(noise), Z(0), threads=threads)
-        ranked = sorted(for_data(task, base, budget, seed), key=_simplest_that_works)
+        ranked = sorted(for_data(task, base, budget, seed), key=_learned_unless_outdone)
         best, rank = ranked[0], ranked.copy
         probes, inputs = [Z(wire) for wire in task.read_wires], data_sample(task, seed)[0][:8]
     elif isinstance(task, StatePreparation):
@@ -139,8 +139,9 @@ def advise(
     return Advice(best.name, _cost_headline(budget, best), rank, remarks, find_costs)
 
 
-def _simplest_that_works(candidate: Candidate) -> tuple:
-    return candidate.name != "z" or candidate.shots > 100, candidate.shots
+def _learned_unless_outdone(candidate: Candidate) -> tuple:
+    """A learned measurement can copy ⟨Z⟩, so it loses only where the signal is on qubits that it omits."""
+    return not candidate.trainable, candidate.name != "learned" if candidate.trainable else candidate.shots
 
 
 def _number(value: float) -> str:
@@ -174,7 +175,8 @@ def _cost_remarks(budget: Budget, ranked: list[Candidate]) -> list[str]:
     best = ranked[0]
     means, price = _means(budget, best), "and it has too many bases to price in shots"
     if not math.isnan(best.shots):
-        price = f"which takes {_count(best.shots)} shot{'s' * (best.shots >= 1.05)} per evaluation to tell from shot noise in one step"
+        plural = "s" * (_count(best.shots) != "1")
+        price = f"which takes {_count(best.shots)} shot{plural} per evaluation to tell from shot noise in one step"
     remarks = [
         f"{best.name} is {best.formula}. It is faithful: {best.reason}. At random weights its gradient is "
         f"typically {_number(best.signal)}, {price}."
@@ -217,7 +219,7 @@ def _data_remarks(ranked: list[Candidate]) -> list[str]:
         return []
     return [
         f'measurement="{best.name}" reads {best.formula}. The figures are for random weights, and training '
-        "usually lowers the shots. Plain z comes first where 100 shots suffice, since it has less to fit."
+        "usually lowers the shots."
     ]
 
 
