@@ -9,10 +9,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import noisegrad as ng
-from noisegrad.engine import products, readout, routes
+from noisegrad.engine import executor, products, readout, routes
 
 seeded = settings(derandomize=True, deadline=None, max_examples=30)
 seeds = st.integers(0, 2**32)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def poisoned_workspaces():
+    """Whatever a kernel reads before it is written then shows as NaN."""
+
+    class Poisoned(executor.Workspace):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.memory[:] = np.nan
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(executor, "Workspace", Poisoned)
+        yield
 
 
 def check(model, rng, batch=3, gradients=True):
@@ -94,6 +108,36 @@ def test_large_initial_state_and_observable():
     circuit += oracle.random_circuit(rng, 7, 3, 2, prepare=False)
     matrix = oracle.random_kraus(rng, 6)[0]
     check(ng.Model(circuit, [ng.Hermitian(matrix + matrix.conj().T, [5, 1, 0, 3, 2, 6])]), rng)
+
+
+@pytest.mark.parametrize("inputs", [0, 1])
+@pytest.mark.parametrize("depth", [0, 2])
+def test_idle_wires_no_weights_and_constant_outputs(depth, inputs):
+    rng = np.random.default_rng(0)
+    circuit = ng.Circuit(4) + oracle.random_circuit(rng, 2, depth, 0, inputs)
+    outputs = [
+        0 * ng.Z(0),
+        2 * ng.I(),
+        ng.X(3),
+        ng.Z(0) @ ng.Z(2),
+        ng.Probabilities([3, 1]),
+        ng.Log(3 * ng.I()),
+    ]
+    check(ng.Model(circuit, outputs), rng)
+
+
+def test_a_trace_that_is_a_symbol_counts_even_outside_the_light_cone():
+    circuit = ng.Circuit(2).prepare_density(np.eye(2) / 2, [1])
+    (trace,), (start,) = circuit.weights(1), circuit.operations
+    circuit = circuit.replace([start._replace(parameters=(trace, 0.0, 0.0, 0.0))])
+    value, gradient = ng.Model(circuit, ng.Z(0)).value_and_grad([0.7])
+    assert (value, gradient[0]) == (0.7, 1)
+
+
+def test_a_divergent_derivative_is_infinite_unless_nothing_depends_on_it():
+    circuit = ng.Circuit(2).h(0).amplitude_damping(1, 0).amplitude_damping(1, 1)
+    gradient = ng.Model(circuit, ng.X(0)).vjp()[1].strengths(1.0)
+    assert gradient.tolist() == [-np.inf, 0]
 
 
 def test_a_derivative_through_two_roots_of_zero_is_finite():

@@ -96,6 +96,14 @@ def test_threads_share_a_large_batch():
         np.testing.assert_allclose(ours, theirs, atol=1e-12)
 
 
+def test_threads_share_runs_that_share_their_inputs():
+    alone, shared = (ng.Model(ring(4, 4, True, True), ng.Z(0), threads=n) for n in (1, 2))
+    weights, x = draw(alone, 5), np.random.default_rng(0).normal(size=(61, 4))
+    (values, pull), (others, other_pull) = alone.lockstep_vjp(weights, x), shared.lockstep_vjp(weights, x)
+    for ours, theirs in zip((values, *pull(values)), (others, *other_pull(values))):
+        np.testing.assert_array_equal(ours, theirs)
+
+
 def test_a_two_layer_ring_on_a_hundred_shuffled_wires():
     circuit, number = ring(100, 2), np.random.default_rng(0).permutation(100).tolist()
     shuffled = circuit.replace(
@@ -151,7 +159,8 @@ def test_samples_of_a_wide_cat_state_agree_on_every_wire():
         circuit.cnot(wire, wire + 1)
     bits = ng.Model(circuit.h(59), ng.Z(0)).sample(shots=400, seed=0)
     assert (bits[:, :59] == bits[:, :1]).all()
-    assert 0.4 < bits[:, 0].mean() < 0.6 and 0.4 < (bits[:, 0] ^ bits[:, 59]).mean() < 0.6
+    for fair in (bits[:, 0], bits[:, 59], bits[:, 0] ^ bits[:, 59]):
+        assert 0.4 < fair.mean() < 0.6
 
 
 def test_a_model_travels_to_workers():
