@@ -58,6 +58,12 @@ def test_regression_predicts_in_the_targets_units():
     assert np.median(abs(predictor.predict(frame) - frame.species)) < 10
 
 
+@pytest.mark.parametrize("size", ["qubits", "layers"])
+def test_an_oversized_network_is_refused(size):
+    with pytest.raises(ng.TooLargeError, match=f"{size}.*1,000"):
+        ng.fit("iris", **{size: 100_000})
+
+
 def test_divergence_is_named():
     with pytest.raises(ng.NoisegradError, match="Lower the learning rate"):
         ng.fit("diabetes", optimizer="gd", learning_rate=1e6)

@@ -27,6 +27,7 @@ from noisegrad.learn.training import Progress, train_runs
 KINDS: dict[str, type[Supervised]] = {"classify": Classification, "regress": Regression}
 _DEFAULTS = {"learning_rate": 0.02, "steps": 300, "batch_size": 128}
 _DEFAULT_QUBITS = 4
+MAX_QUBITS = MAX_LAYERS = 1000
 
 
 def fit(
@@ -107,6 +108,8 @@ def default_circuit(
     check_choice("encoding", encoding, ENCODINGS)
     if qubits is None:
         qubits = min(max(features, 2), _DEFAULT_QUBITS)
+    checks.count("qubits", qubits, high=MAX_QUBITS)
+    checks.count("layers", layers, high=MAX_LAYERS)
     body = ANSATZE[ansatz](qubits, layers)
     if encoding == "amplitude":
         return ENCODINGS[encoding](qubits, min(max(features, 2), 2**qubits)) + body
