@@ -130,9 +130,9 @@ def variance(qubits):
     )
 
 
-@feature("`ng.advise`", "qubits", (4, 30, 300))
+@feature("`ng.advise`, full text", "qubits", (4, 30, 300))
 def advise(qubits):
-    return lambda: ng.advise(ng.StatePreparation(ng.ansatz.hardware_efficient(qubits, 2)), NOISE)
+    return lambda: str(ng.advise(ng.StatePreparation(ng.ansatz.hardware_efficient(qubits, 2)), NOISE))
 
 
 @feature("`QNNClassifier.fit`", "rows", (100, 2000, 20_000))
