@@ -40,7 +40,7 @@ def _labels(op: Operation, shape: tuple[int, ...]) -> list[str]:
     if isinstance(kind.data, str):
         name = f"R{kind.data}" if kind.role == "gate" else f"{name}:{kind.data}"
     texts = [name + values] if len(op.wires) == 1 else [f"{name}{values}:{i}" for i in range(len(op.wires))]
-    noisy = op.rule is not None or kind.role in ("channel", "readout")
+    noisy = op.rule is not None or kind.is_noise
     return [f"[{text}]" if noisy else text for text in texts]
 
 

@@ -76,6 +76,11 @@ class Kind:
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.recipe or super().__reduce_ex__(protocol)
 
+    @property
+    def is_noise(self) -> bool:
+        """Whether this is a channel or a readout error."""
+        return self.role in ("channel", "readout")
+
     def checked(self, parameters: Sequence[Any]) -> tuple[Scalar, ...]:
         """The parameters as floats and symbols, with the constant ones within their limits."""
         if len(parameters) != len(self.parameters):

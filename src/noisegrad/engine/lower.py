@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from noisegrad.circuit import Circuit
-from noisegrad.circuit.operation import Kind, Limit, Operation
+from noisegrad.circuit.operation import PREPARATIONS, Kind, Limit, Operation
 from noisegrad.circuit.paulis import MATRICES
 from noisegrad.circuit.symbols import Expression
 from noisegrad.engine.tape import Entry, Tape
@@ -47,7 +47,7 @@ def free_strengths(circuit: Circuit) -> tuple[list[Operation], list[Site], list[
     operations, sites = list(circuit.operations), []
     values: list[float] = []
     for number, op in enumerate(operations):
-        if op.kind.role in ("channel", "readout"):
+        if op.kind.is_noise:
             parameters = list(op.parameters)
             for k, parameter in enumerate(parameters):
                 # An infinite relaxation time is a statement about the channel's form, not a strength.
@@ -69,7 +69,7 @@ def lower(tape: Tape, operations: Iterable[Operation], wires: int) -> tuple[list
     features = [None if key else _features(tape, op) for op, key in zip(steps, keys)]
 
     ground = Symbolic.constant({}, [1, 0, 0, 1])
-    started = {wire for op in steps if op.kind.role in ("amplitudes", "density") for wire in op.wires}
+    started = {wire for op in steps if op.kind.role in PREPARATIONS for wire in op.wires}
     blocks = [Block((wire,), ground) for wire in range(wires) if wire not in started]
     last = {block.wires[0]: number for number, block in enumerate(blocks)}
     bases: dict[Kind, Symbolic] = {}
@@ -114,7 +114,7 @@ def _constant_key(op: Operation) -> tuple | None:
 
 
 def _features(tape: Tape, op: Operation) -> list[Entry]:
-    values = op.parameters if op.kind.role in ("amplitudes", "density") else op.kind.features(*op.parameters)
+    values = op.parameters if op.kind.role in PREPARATIONS else op.kind.features(*op.parameters)
     return [tape.value(value) for value in values]
 
 

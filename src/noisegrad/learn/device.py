@@ -13,7 +13,7 @@ from noisegrad.circuit import Circuit
 from noisegrad.circuit.operation import Operation
 from noisegrad.circuit.symbols import Expression
 from noisegrad.learn.draws import Seeds, generator
-from noisegrad.learn.rewrite import assemble, is_noise
+from noisegrad.learn.rewrite import assemble
 
 if TYPE_CHECKING:
     from noisegrad.engine import Model
@@ -24,7 +24,7 @@ NOT_AMOUNTS = ("t1", "t2", "excited")
 
 def _constants(operation: Operation) -> list[tuple[str, float]]:
     """The names and values of the strengths that the engine takes from an operation."""
-    pairs = zip(operation.kind.parameters, operation.parameters) if is_noise(operation) else ()
+    pairs = zip(operation.kind.parameters, operation.parameters) if operation.kind.is_noise else ()
     return [(name, value) for name, value in pairs if not isinstance(value, Expression)]
 
 
@@ -38,7 +38,7 @@ class Placed:
             (
                 op.kind,
                 op.wires,
-                *(p if isinstance(p, Expression) or not is_noise(op) else None for p in op.parameters),
+                *(p if isinstance(p, Expression) or not op.kind.is_noise else None for p in op.parameters),
             )
             for op in circuit.operations
         )

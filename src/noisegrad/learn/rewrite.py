@@ -1,14 +1,10 @@
-"""Small tools for making one circuit out of another."""
+"""Making one circuit out of another."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
 from noisegrad.circuit import Circuit, Operation
-
-
-def is_noise(operation: Operation) -> bool:
-    return operation.kind.role in ("channel", "readout")
 
 
 def assemble(

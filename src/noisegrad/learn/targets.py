@@ -10,7 +10,6 @@ import numpy as np
 from noisegrad.circuit import Circuit, Expression, Hermitian, Observable, Operation, checks
 from noisegrad.circuit.symbols import substitute
 from noisegrad.errors import NoisegradError, unknown
-from noisegrad.learn.rewrite import is_noise
 
 TARGETS = ("zeros", "plus", "ghz", "random", "random-product")
 
@@ -60,7 +59,7 @@ def _undone(preparation: Circuit) -> Frame:
 
 def _named(name: str, circuit: Circuit) -> Circuit:
     if name == "random":
-        return circuit.replace(op for op in circuit.operations if not is_noise(op))
+        return circuit.replace(op for op in circuit.operations if not op.kind.is_noise)
     qubits = circuit.num_wires
     preparation = Circuit(qubits)
     if name == "random-product":

@@ -30,7 +30,7 @@ def describe(cell: Cell) -> dict[str, Any]:
     if (task := cell.task) is None:
         return facts
     circuit = cell.noise.apply(task.circuit) if cell.noise else task.circuit
-    noise = [op for op in circuit.operations if op.rule is not None or op.kind.role in ("channel", "readout")]
+    noise = [op for op in circuit.operations if op.rule is not None or op.kind.is_noise]
     fixed = [op for op in noise if all(isinstance(value, float) for value in op.parameters)]
     infidelities = [_infidelity(op.kind, op.parameters) for op in fixed]
     references = {}
