@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,6 +70,17 @@ def test_a_saved_model_predicts_under_its_extrapolation(zne, tmp_path):
     path.write_text(json.dumps(content))
     with pytest.raises(ng.NoisegradError, match="folded circuits do not match"):
         ng.Predictor.load(tmp_path)
+
+
+def test_a_stored_model_with_folded_circuits_gives_the_scores_that_it_gave(tmp_path):
+    stored = Path(__file__).parents[1] / "fixtures" / "model-3-folded"
+    features, mitigated, unmitigated = np.loadtxt(stored / "rows.csv", delimiter=",", skiprows=1).T
+    ng.Predictor.load(stored).save(tmp_path)
+    for directory in (stored, tmp_path):
+        predictor = ng.Predictor.load(directory)
+        assert [level.factor for level in predictor.folded] == [1, 3]
+        np.testing.assert_allclose(predictor.scores(features[:, None])[:, 0], mitigated, atol=1e-9)
+    assert abs(mitigated - unmitigated).min() > 1e-3
 
 
 STUDY = """
