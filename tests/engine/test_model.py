@@ -217,3 +217,11 @@ def test_outputs_whose_tables_have_the_same_entries_are_told_apart():
     twice_swap = ng.Hermitian(2 * np.eye(4)[[0, 2, 1, 3]], [0, 1])
     values = ng.Model(ng.Circuit(2).h(0), [ng.PauliExpectations([0]), ng.Log(twice_swap)])()
     np.testing.assert_allclose(values, [1, 1, 0, 0, 0], atol=1e-14)
+
+
+def test_weights_for_several_runs_are_refused_with_the_calls_that_take_them():
+    model = ng.Model(ng.ansatz.hardware_efficient(2, 1), ng.Z(0))
+    weights = np.zeros((3, *model.weight_shape))
+    with pytest.raises(ng.NoisegradError, match=r"weights\[0\].*model.lockstep"):
+        model(weights)
+    np.testing.assert_allclose(model.lockstep(weights), [model(weights[0])] * 3)

@@ -192,6 +192,13 @@ def test_commands_explain_and_leave_files_alone(tmp_path, monkeypatch, capsys, a
     assert [path.name for path in tmp_path.iterdir()] == ["report.html"]
 
 
+def test_predict_says_that_a_study_keeps_no_predictor(capsys):
+    store = FIXTURE.with_name("store-2")
+    assert main(["predict", str(store), str(FIXTURE / "rows.csv")]) == 1
+    message = capsys.readouterr().err
+    assert "keeps no predictor" in message and "noisegrad train" in message
+
+
 @pytest.mark.parametrize(
     "folder", sorted(FIXTURE.with_name("model-2-kinds").iterdir()), ids=lambda path: path.name
 )

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from noisegrad._util.options import offers
-from noisegrad.cli.model_folder import ModelFolder
+from noisegrad.cli.model_folder import MODEL, ModelFolder
 from noisegrad.errors import NoisegradError
 from noisegrad.learn import METRICS, ClassificationOptions, Design, Settings, uncertainty_of
 
@@ -154,7 +154,14 @@ def predict(
     """
     with _loading():
         from noisegrad.learn import Predictor
+        from noisegrad.report import holds_study
 
+    if holds_study(directory) and not (directory / MODEL).is_file():
+        raise NoisegradError(
+            f"{directory} holds a study, which compares settings and keeps no predictor. Train one with the "
+            "settings that did best, as in `noisegrad train data.csv --layers 2 --out model`, and predict with "
+            "that directory."
+        )
     predictor = Predictor.load(directory).using(**_without_unset(engine))
     with _warnings_as_lines():
         rows = predictor.read(data, file_encoding, header)

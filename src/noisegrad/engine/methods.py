@@ -58,7 +58,9 @@ def _from_text(text: str) -> Method:
         raise
     except (TypeError, ValueError):
         raise NoisegradError(
-            f"Cannot read the method {text!r}. Write its name, a colon and a number."
+            f"Cannot read the method {text!r}. Write its name, a colon and a number: 'mps:32' or 'mpo:64' with the "
+            "bond dimension, 'trajectories:256' with their number, or 'pauli:1e-4' with the threshold. "
+            "Or give a tolerance instead, which chooses the method and its setting."
         ) from None
 
 

@@ -132,9 +132,13 @@ class CheckedCall(ABC):
         if has_no_runs or one_run not in (signature.weight_shape, signature.flat_shape):
             sizes = ", ".join(map(str, signature.weight_shape))
             wanted = f"(runs, {sizes})" if lockstep else signature.weight_shape
-            raise NoisegradError(
-                f"The weights have shape {weights.shape}, but the circuit takes {wanted}, or that flat."
-            )
+            message = f"The weights have shape {weights.shape}, but the circuit takes {wanted}, or that flat."
+            if not lockstep and weights.shape[1:] == signature.weight_shape:
+                message += (
+                    " They seem to hold a set for each run, as `training.weights` does. Pass one set, such as "
+                    "`weights[0]`, or evaluate them all with `model.lockstep(weights)`."
+                )
+            raise NoisegradError(message)
         return run_axis
 
     def _take_inputs(self, inputs: Any) -> None:

@@ -85,9 +85,12 @@ def check_model(model: object) -> Model | Sampled:
 def check_shapes(model: Model | Sampled, weights: Any, inputs: Any, strengths: Any) -> None:
     """Refuse arrays that do not fit the model. It reads no values, so a framework can refuse while it traces."""
     if weights.shape not in (model.weight_shape, (model.circuit.num_weights,)):
-        raise NoisegradError(
+        message = (
             f"The weights have shape {tuple(weights.shape)}, but the circuit takes {model.weight_shape}."
         )
+        if weights.shape[1:] == model.weight_shape:
+            message += " If they hold a set for each run, pass one set, such as `weights[0]`."
+        raise NoisegradError(message)
     if strengths is not None and strengths.shape != (len(model.sites),):
         raise NoisegradError(
             f"The strengths have shape {tuple(strengths.shape)}, but the model has {len(model.sites)}."
