@@ -6,7 +6,7 @@ import math
 
 from numpy.typing import ArrayLike
 
-from noisegrad.circuit import NoiseModel, numeric_array
+from noisegrad.circuit import Noise, NoiseModel, numeric_array, parse_noise
 from noisegrad.engine import Estimate, Model, real_array
 from noisegrad.interop.bridges.native import check_model, check_shapes
 from noisegrad.interop.bridges.torch import estimate, evaluate, torch
@@ -64,12 +64,12 @@ class QuantumLayer(torch.nn.Module):
 
     @property
     def noise(self) -> NoiseModel | None:
-        """The noise rules. Assign others, or None, to run the same weights under other noise."""
+        """The noise rules. Assign others, their text or None, to run the same weights under other noise."""
         return self.model.noise
 
     @noise.setter
-    def noise(self, noise: NoiseModel | None) -> None:
-        self.model = self.model.with_noise(noise)
+    def noise(self, noise: Noise) -> None:
+        self.model = self.model.with_noise(parse_noise(noise))
 
     def forward(self, inputs: ArrayLike | None = None, strengths: ArrayLike | None = None) -> torch.Tensor:
         """Run the model at the layer's weights. Calling the layer does this.

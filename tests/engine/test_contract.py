@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import tracemalloc
 from typing import NamedTuple
 
@@ -198,6 +199,24 @@ def test_a_method_says_whether_it_is_random(text):
     method = choose_method(text)
     assert (method.redrawn(1) != method.redrawn(2)) == method.random
     assert method.redrawn(1).label == method.label
+
+
+@pytest.mark.parametrize("name", ["mps", "mpo", "trajectories", "pauli"])
+def test_a_method_without_its_setting_gets_an_example_that_works(name):
+    with pytest.raises(ng.NoisegradError) as refusal:
+        choose_method(name)
+    example = re.search(f"'({name}:.*?)'", str(refusal.value))[1]
+    assert choose_method(example).name == name
+
+
+def test_a_refusal_to_sample_many_wires_names_the_method_that_can():
+    ghz = ng.Circuit(30).h(0)
+    for wire in range(29):
+        ghz.cnot(wire, wire + 1)
+    model = ng.Model(ghz, ng.Z(0), "phase_flip:0.1@entanglers", method="mpo:8")
+    with pytest.raises(ng.TooLargeError, match="mps:32"):
+        model.sample(shots=10)
+    assert set(model.using("mps:32").sample(shots=10, seed=0).sum(axis=1)) == {0, 30}
 
 
 def test_settings_may_be_named_and_unknown_ones_are_refused():

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, Protocol, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -20,13 +20,10 @@ from noisegrad.circuit.outputs import LinearOutput, Snapshot
 from noisegrad.circuit.symbols import Expression, Scalar, substitute, tabulate, untabulate
 from noisegrad.errors import NoisegradError, unknown
 
+if TYPE_CHECKING:
+    from noisegrad.circuit import Noise
+
 KINDS: dict[str, Kind] = gates.GATES | channels.CHANNELS
-
-
-class AddsNoise(Protocol):
-    """A `NoiseModel`, as far as a circuit needs to know it."""
-
-    def apply(self, circuit: Circuit) -> Circuit: ...
 
 
 class Circuit(Feedback):
@@ -424,11 +421,11 @@ class Circuit(Feedback):
         joined.layer_ends += [len(self.operations) + end for end in other.layer_ends]
         return joined
 
-    def draw(self, noise: AddsNoise | None = None, width: int = 110) -> str:
+    def draw(self, noise: Noise = None, width: int = 110) -> str:
         """Draw the circuit as text, with one row for each wire.
 
         Args:
-            noise: A noise model whose channels are drawn too, in square brackets.
+            noise: A `NoiseModel` or its text, whose channels are drawn too, in square brackets.
             width: The number of characters at which the drawing is folded.
 
         Returns:
@@ -438,6 +435,10 @@ class Circuit(Feedback):
             >>> print(ng.Circuit(1).h(0).bit_flip(0.1, 0).draw())
             0: ─H─[bit_flip(0.1)]─
         """
+        # Noise models are built on circuits, so they are loaded only when a drawing is asked for.
+        from noisegrad.circuit import parse_noise
+
+        noise = parse_noise(noise)
         circuit = self if noise is None else noise.apply(self)
         return drawing.draw(circuit.num_wires, circuit.operations, circuit.weight_shape, width)
 

@@ -140,7 +140,7 @@ def advise(
             f"The advice on {type(task).__name__} depends on the shots alone, so leave steps out."
         )
     noise = parse_noise(noise, task.placement)
-    check_settings(task.circuit, noise, None, threads)
+    check_settings(task.circuit, None, threads)
     settings = Settings(shots=shots)
     budget = TrainingBudget(settings.shots, settings.steps if steps is None else checks.count("steps", steps))
     checks.seed(seed)

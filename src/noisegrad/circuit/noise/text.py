@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ def add_channel(
     noise: NoiseModel,
     channel: str | Kind,
     strength: Any,
-    placement: Sequence[str],
+    placement: Sequence[str] | None,
     wires: Wires | None = None,
 ) -> NoiseModel:
     """Add named noise at a task's `placement`. Readout error and noise on two wires have a place of their own."""
@@ -27,15 +28,30 @@ def add_channel(
     return noise.add(kind, strength, after=placement if follows_task else None, wires=wires)
 
 
-def parse_noise(noise: Noise, placement: Sequence[str], onto: NoiseModel | None = None) -> NoiseModel | None:
-    """The model for texts such as "depolarizing:0.02", "readout:0.01,0.03" or "bit_flip:0.1@layers".
+def parse_noise(
+    noise: Noise, placement: Sequence[str] | None = None, onto: NoiseModel | None = None
+) -> NoiseModel | None:
+    """Read a user's `noise` argument. Everything that takes noise calls this, so that all take the same forms.
 
-    The first text may name a JSON file that `NoiseModel.save` wrote. The rules are added to `onto`, if that is given.
+    Args:
+        noise: A model, None, or one or more texts such as "depolarizing:0.02", "readout:0.01,0.03" or
+            "bit_flip:0.1@layers". The first text may name a JSON file that `NoiseModel.save` wrote.
+        placement: Where a one-wire channel goes if its text does not say. By default, as in `NoiseModel.add`.
+        onto: A model to add the rules to.
+
+    Returns:
+        The model, or None for None.
     """
     if noise is None or isinstance(noise, NoiseModel):
         return noise
     model = onto or NoiseModel()
     texts = noise if isinstance(noise, (list, tuple)) else [noise]
+    if not all(isinstance(text, str | os.PathLike) for text in texts):
+        raise NoisegradError(
+            f'`noise` takes a NoiseModel of noisegrad or text such as "depolarizing:0.01@layers", not {noise!r:.80}. '
+            "`NoiseModel.from_backend` converts a device, and `from_aer` a noise model of Qiskit Aer. "
+            "Put one of PennyLane's into its circuit, with `qml.add_noise`."
+        )
     for text in map(str, texts):
         if text.lower().endswith(".json"):
             if onto or model.rules or type(model) is not NoiseModel:
@@ -48,7 +64,7 @@ def parse_noise(noise: Noise, placement: Sequence[str], onto: NoiseModel | None 
     return model
 
 
-def _add_rule(model: NoiseModel, text: str, default_placement: Sequence[str]) -> None:
+def _add_rule(model: NoiseModel, text: str, default_placement: Sequence[str] | None) -> None:
     """Add the rule "channel:strengths@placements"."""
     rule, _, placements = text.partition("@")
     channel, _, numbers = rule.partition(":")

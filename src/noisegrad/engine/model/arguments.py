@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from noisegrad.circuit import Circuit, NoiseModel
+from noisegrad.circuit import Circuit
 from noisegrad.engine.runtime.threads import MAX_THREADS
 from noisegrad.errors import NoisegradError, TooLargeError
 
@@ -48,18 +48,12 @@ def check_size(count: int) -> None:
         )
 
 
-def check_settings(circuit: Any, noise: Any, memory: Any, threads: Any) -> None:
+def check_settings(circuit: Any, memory: Any, threads: Any) -> None:
     """Refuse arguments of `Model` that have the wrong type or range."""
     if not isinstance(circuit, Circuit):
         raise NoisegradError(
             f"A model takes a Circuit first, not {type(circuit).__name__}. "
             "`from_qiskit`, `from_qasm` and `from_pennylane` convert other circuits."
-        )
-    if noise is not None and not isinstance(noise, NoiseModel):
-        raise NoisegradError(
-            "noise must be a NoiseModel of noisegrad, such as NoiseModel().add('depolarizing', 0.01, after='layers'), "
-            f"not {noise!r:.80}. For noise as text, use `task.model(noise)`. `from_aer` converts Qiskit Aer's "
-            "noise model, and `from_pennylane(qml.add_noise(qnode, noise))` puts PennyLane's into the circuit."
         )
     if memory is not None and not (isinstance(memory, Real) and 0 < float(memory) < np.inf):
         raise NoisegradError(f"memory must be a positive number of bytes, such as 4 * 2**30, not {memory!r}.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,18 @@ from noisegrad.circuit import (
     FIRST_BIT,
     Bit,
     Circuit,
-    NoiseModel,
+    Noise,
     Output,
     PauliExpectations,
     Probabilities,
     Site,
     StateInputs,
     checks,
+    parse_noise,
     paulis,
     without_final_readout,
 )
-from noisegrad.engine.api import Method, Plan
+from noisegrad.engine.api import Feature, Method, Plan
 from noisegrad.engine.methods import choose_method
 from noisegrad.engine.model.arguments import check_settings, check_size, generator
 from noisegrad.engine.model.calls import ModelCalls
@@ -32,7 +34,8 @@ from noisegrad.engine.model.pullback import Pullback
 from noisegrad.engine.model.samples import draw_bits, sampling_problem
 from noisegrad.engine.model.simulations import USUAL_BATCH, Simulations
 from noisegrad.engine.runtime.memory import MemoryBudget
-from noisegrad.errors import NoisegradError
+from noisegrad.engine.select.tolerance import Tolerance
+from noisegrad.errors import NoisegradError, TooLargeError
 
 
 class Model(ModelCalls):
@@ -41,7 +44,7 @@ class Model(ModelCalls):
     Args:
         circuit: The circuit. Later changes to it do not reach the model.
         outputs: An observable, `Probabilities`, `PauliExpectations`, `Log` or `Value`, or a list of them.
-        noise: Rules that add noise to the circuit.
+        noise: A `NoiseModel`, or its text such as "depolarizing:0.01@layers", or a list of texts that act together.
         tolerance: The largest error to accept on each output, in the output's own unit. Each call then takes the
             cheapest method that meets it.
         method: Instead, one method: an object such as `Trajectories(256)`, or its text such as "pauli:1e-4".
@@ -54,6 +57,7 @@ class Model(ModelCalls):
     Attributes:
         circuit: The circuit with its noise in place.
         ideal: The circuit as it was given.
+        noise: The `NoiseModel`, also if it was given as text, or None.
         weight_shape: The shape of the weights that a call takes.
         num_inputs: The numbers in one sample of the inputs.
         width: The numbers that the outputs give for one sample.
@@ -61,8 +65,8 @@ class Model(ModelCalls):
     Examples:
         >>> circuit = ng.Circuit(2)
         >>> circuit = circuit.ry(circuit.weights(1)[0], 0).cnot(0, 1)
-        >>> noise = ng.NoiseModel().add("depolarizing", 0.03, after="entanglers")
-        >>> value, gradient = ng.Model(circuit, ng.Z(1), noise).value_and_grad([np.pi / 3])
+        >>> model = ng.Model(circuit, ng.Z(1), "depolarizing:0.03@entanglers")
+        >>> value, gradient = model.value_and_grad([np.pi / 3])
         >>> print(value.round(3), gradient.round(3))
         0.48 [-0.831]
     """
@@ -71,17 +75,17 @@ class Model(ModelCalls):
         self,
         circuit: Circuit,
         outputs: Output | Sequence[Output],
-        noise: NoiseModel | None = None,
+        noise: Noise = None,
         *,
         tolerance: float | None = None,
         method: Method | str | None = None,
         memory: float | None = None,
         threads: int | None = None,
     ) -> None:
-        check_settings(circuit, noise, memory, threads)
+        check_settings(circuit, memory, threads)
+        self.noise = parse_noise(noise)
         self.ideal = circuit.replace(circuit.operations)
-        self.circuit = self.ideal if noise is None else noise.apply(self.ideal)
-        self.noise = noise
+        self.circuit = self.ideal if self.noise is None else self.noise.apply(self.ideal)
         self.method = choose_method(method, tolerance)
         self.settings: dict[str, Any] = {
             "tolerance": tolerance,
@@ -139,11 +143,11 @@ class Model(ModelCalls):
         """
         return self._simulations.get(self.method, False, batch).plan(self.method)
 
-    def with_noise(self, noise: NoiseModel | None) -> Model:
+    def with_noise(self, noise: Noise) -> Model:
         """Change the noise.
 
         Args:
-            noise: The rules to use in place of this model's, or None for none.
+            noise: The rules to use in place of this model's, or their text, or None for none.
 
         Returns:
             A model of the same circuit and outputs, with the same settings.
@@ -261,8 +265,16 @@ class Model(ModelCalls):
         model = self._taking(inputs)
         rows = checked.call.inputs.reshape(max(checked.call.samples, 1), model.num_inputs)
         check_size(len(rows) * int(shots) * len(wires))
-        sampler = model._sampler(wires).using(self.method.for_samples())
-        bits = draw_bits(lambda samples: sampler(weights, samples, strengths), rows, shots, len(wires), rng)
+        try:
+            sampler = model._sampler(wires).using(self.method.for_samples())
+            bits = draw_bits(partial(sampler, weights, strengths=strengths), rows, shots, len(wires), rng)
+        except TooLargeError as refusal:
+            if _has_tried_mps(self.method):
+                raise
+            raise TooLargeError(
+                f"{refusal} A matrix product state can sample any number of wires, approximately: "
+                "`model.using('mps:32').sample(...)`."
+            ) from None
         return bits.reshape(*checked.batch_shape, shots, len(wires))
 
     def _taking(self, inputs: ArrayLike | None) -> Model:
@@ -294,6 +306,11 @@ class Model(ModelCalls):
 
     def _without_readout(self) -> Circuit:
         return self.circuit.replace(without_final_readout(self.circuit.operations))
+
+
+def _has_tried_mps(method: Method) -> bool:
+    """Whether the method samples wire by wire, or would have chosen one that does."""
+    return Feature.WIDE_SAMPLES in method.features or isinstance(method, Tolerance)
 
 
 def _is_unchanged_copy(circuit: Circuit, original: Circuit) -> bool:

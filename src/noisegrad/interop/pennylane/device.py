@@ -100,7 +100,7 @@ class MixedDevice(Device):
         is_probability = isinstance(readout_prob, Real) and 0 <= float(readout_prob) <= 1
         if readout_prob is not None and not is_probability:
             raise NoisegradError(f"readout_prob must be a number from 0 to 1, not {readout_prob!r}.")
-        check_settings(Circuit(1), None, memory, None)
+        check_settings(Circuit(1), memory, None)
         super().__init__(wires=wires, shots=shots)
         self.readout_err = readout_prob  # default.mixed's name for it
         self.noise = device_noise(noise)

@@ -16,11 +16,12 @@ from noisegrad.circuit import (
     Circuit,
     Condition,
     Expression,
-    NoiseModel,
+    Noise,
     Observable,
     Operation,
     Probabilities,
     StateInputs,
+    parse_noise,
     primitives,
     state_inputs_of,
     walk,
@@ -39,12 +40,12 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 
 
-def to_pennylane(source: Circuit | Model | Observable, noise: NoiseModel | None = None) -> Any:
+def to_pennylane(source: Circuit | Model | Observable, noise: Noise = None) -> Any:
     """Convert a circuit or a model to a function for any QNode, or an observable to an operator.
 
     Args:
         source: A `Circuit`, a `Model` with its noise and outputs, or an observable.
-        noise: Rules whose channels are added to the circuit.
+        noise: A `NoiseModel` or its text, whose channels are added to the circuit.
 
     Returns:
         For an observable, PennyLane's operator. Otherwise a function `(weights, inputs)` that applies the gates and
@@ -68,6 +69,7 @@ def to_pennylane(source: Circuit | Model | Observable, noise: NoiseModel | None 
         raise NoisegradError(f"to_pennylane takes a Circuit, a Model or an observable, not {source!r}.")
     model = source if isinstance(source, Model) else None
     circuit = source.circuit if isinstance(source, Model) else source.copy()
+    noise = parse_noise(noise)
     if noise is not None:
         circuit = noise.apply(circuit)
 

@@ -33,7 +33,7 @@ class Estimator(Primitive, BaseEstimatorV2):
     what it rests on.
 
     Args:
-        noise: A `NoiseModel`, an Aer `NoiseModel`, or whatever `NoiseModel.from_backend` takes.
+        noise: A `NoiseModel` or its text, an Aer `NoiseModel`, or whatever `NoiseModel.from_backend` takes.
         shot_noise: Add Gaussian noise of the precision that is asked for. Otherwise the precision is ignored.
         seed: The seed of that noise.
         **options: `method`, `tolerance`, `memory` and `threads`, as for `Model`.

@@ -13,7 +13,7 @@ import numpy as np
 
 from noisegrad._util.fingerprint import fingerprint
 from noisegrad._util.processes import process_key
-from noisegrad.circuit import Circuit, Expression, NoiseModel, Output
+from noisegrad.circuit import Circuit, Expression, NoiseModel, Output, parse_noise
 from noisegrad.engine import Model
 from noisegrad.errors import NoisegradError, unknown
 from noisegrad.interop.extras import extra
@@ -105,14 +105,23 @@ def _check_options(options: dict[str, Any]) -> None:
 
 
 def _noise_model(noise: Any) -> NoiseModel | None:
-    if noise is None or isinstance(noise, NoiseModel):
-        return noise
+    if noise is None or isinstance(noise, NoiseModel) or _is_noise_text(noise):
+        # All parameters are inputs here, so the usual default, "rotations", would miss the gates that have any.
+        return parse_noise(noise, ["gates"])
     # Aer takes long to import, so its models are known by their module.
     if type(noise).__module__.startswith("qiskit_aer.noise"):
         from noisegrad.interop.qiskit.aer import from_aer
 
         return from_aer(noise)
     return noise_from_backend(noise)
+
+
+def _is_noise_text(noise: Any) -> bool:
+    """Whether it is for `parse_noise`. Other text is the name of a backend, or the file of its calibration."""
+    if not isinstance(noise, str):
+        return isinstance(noise, list | tuple)
+    text = noise.strip().lower()
+    return text == "none" or (":" in text and not text.endswith((".csv", ".json")))
 
 
 def converted(circuit: QuantumCircuit, keep_measurements: bool = True) -> Circuit:

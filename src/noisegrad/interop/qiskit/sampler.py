@@ -69,7 +69,7 @@ class Sampler(Primitive, BaseSamplerV2):
     Under an approximate method, a result's `metadata["error"]` is the largest error of an outcome's probability.
 
     Args:
-        noise: A `NoiseModel`, an Aer `NoiseModel`, or whatever `NoiseModel.from_backend` takes.
+        noise: A `NoiseModel` or its text, an Aer `NoiseModel`, or whatever `NoiseModel.from_backend` takes.
         default_shots: The shots where neither `run` nor the pub gives them.
         shot_noise: If False, `SamplerQNN` and `VQC` get exact probabilities. The registers still hold samples.
         seed: The seed of the samples.

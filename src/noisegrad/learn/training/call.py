@@ -109,9 +109,15 @@ def _seed_list(seeds: int | Iterable[int]) -> list[int]:
     return list(itertools.islice(seeds, MAX_RUNS + 1))
 
 
+def _is_channel_name(text: str) -> bool:
+    """Whether the text is a bare name, and not a rule, "none" or a saved noise model."""
+    text = text.strip().lower()
+    return ":" not in text and text != "none" and not text.endswith(".json")
+
+
 def _noise_sweep(task: Task, noise: Noises, strengths: Levels, prefix: str) -> list[_LabelledNoise]:
     """The noises that one argument stands for. Their columns' names start with `prefix`."""
-    is_channel_name = isinstance(noise, str) and ":" not in noise and noise.strip().lower() != "none"
+    is_channel_name = isinstance(noise, str) and _is_channel_name(noise)
     if is_channel_name != (strengths is not None):
         raise NoisegradError(
             "A channel's name and its strengths go together: "
