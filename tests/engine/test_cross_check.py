@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import noisegrad as ng
-from noisegrad.engine import ErrorParts, Exact, Method, Plan
+from noisegrad.engine import ErrorParts, Exact, Method, Plan, spread_out
 from noisegrad.engine.select import panel, tolerance
 
 TRUTH = np.cos(1.0)
@@ -153,6 +153,42 @@ def test_a_batch_is_checked_whole_if_that_is_quick_and_else_by_a_few_samples(amo
     assert estimate(100, method=Claimant(0.001, 0.004)).evidence == "cross-checked"
     assert covers(estimate(10_000, method=Claimant(0.3, 0.004)))
     assert estimate(10_000, method=Claimant(0.001, 0.004)).evidence == "heuristic"
+
+
+class FailsAtOneAngle(Claimant):
+    """It is off by its bias only at the angle 1, and says a larger error at the angle 3."""
+
+    @staticmethod
+    def prepare(problem):
+        return BiasedAtOneAngle(Exact.prepare(problem), problem)
+
+
+class BiasedAtOneAngle(Biased):
+    def estimate(self, call, outputs, errors):
+        parts = super().estimate(call, outputs, errors)
+        angles = call.inputs.ravel()
+        outputs[angles != 1] -= call.method.bias
+        errors[angles == 3] *= 2
+        return parts
+
+
+@pytest.mark.parametrize("hard_row", [0, 37, 9_999])
+def test_a_row_that_is_unlike_the_rest_is_checked_in_a_batch_too_large_to_check_whole(among, hard_row):
+    among(Witness(0.0, 0.001))
+    angles = np.random.default_rng(hard_row).uniform(1.5, 2.5, 10_000)
+    angles[[5_000, hard_row]] = 3, 1
+    circuit = ng.Circuit(1)
+    circuit.ry(circuit.inputs(1)[0], 0)
+    result = ng.Model(circuit, ng.Z(0), method=FailsAtOneAngle(0.3, 0.004)).estimate(None, angles[:, None])
+    assert result.value[hard_row] == pytest.approx(TRUTH + 0.3)
+    assert np.all(abs(result.value - np.cos(angles)) <= result.error)
+
+
+def test_spots_are_spread_out_and_never_repeat():
+    values = np.array([[0.0], [0.0], [0.1], [1.0], [0.5], [-np.inf]])
+    errors = np.array([[0.1], [0.1], [0.2], [0.1], [0.1], [np.inf]])
+    assert spread_out(10, values[:5], errors[:5]).tolist() == [2, 3, 0, 4]
+    assert spread_out(2, values, errors).tolist() == [5, 3]
 
 
 def amplitude_amplification(qubits, rounds):

@@ -11,10 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisegrad.engine import Evidence, weakest
+from noisegrad.engine import Evidence, spread_out, weakest
 
 #: A check that confirms an error may still raise it by up to this factor, to take in that of the second method.
 _CONFIRMED_GROWTH = 2.0
+
+#: So many points are checked for being unlike each other. The lowest and the highest are often among them.
+_UNLIKE_POINTS = 5
 
 
 class Evaluated(NamedTuple):
@@ -37,7 +40,7 @@ def spot_checked(
 
     Args:
         evaluate: Takes the indices of some points, and whether to cross-check them.
-        spots: The points to check. By default the lowest, the highest, the least certain and two fixed ones.
+        spots: The points to check. By default the lowest, the highest, and a few that are unlike each other.
         checks_choose_method: Whether a tolerance would answer by another method where a check overrules the first.
             All points are then done again with checks, since only that keeps them within it.
     """
@@ -47,8 +50,8 @@ def spot_checked(
         return unchecked
     if spots is None:
         values = unchecked.values[0]
-        special = {values.argmin(), values.argmax(), unchecked.errors[0].argmax()}
-        spots = sorted(map(int, special | {num_points // 2, num_points // 3}))
+        unlike = spread_out(_UNLIKE_POINTS, unchecked.values.T, unchecked.errors.T)
+        spots = sorted(map(int, {values.argmin(), values.argmax(), *unlike}))
     checked = evaluate(np.array(spots), True)
 
     claimed = unchecked.errors[:, spots]

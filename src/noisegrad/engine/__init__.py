@@ -39,6 +39,7 @@ from noisegrad.engine.model.pullback import Pullback
 from noisegrad.engine.model.samples import sampling_problem
 from noisegrad.engine.model.signature import CheckedCall, Signature
 from noisegrad.engine.select.exact import Exact
+from noisegrad.engine.select.spots import spread_out
 from noisegrad.engine.warm import warm_up
 
 __all__ = [
@@ -77,6 +78,7 @@ __all__ = [
     "real_array",
     "register",
     "sampling_problem",
+    "spread_out",
     "warm_up",
     "weakest",
 ]

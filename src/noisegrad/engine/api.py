@@ -375,6 +375,13 @@ class Call:
         part.for_strengths = self.for_strengths
         return part
 
+    def of_samples(self, indices: np.ndarray) -> Call:
+        """A fresh call with any choice of the samples. They are numbered anew, and so get other random numbers."""
+        other = self.part()
+        other.samples = len(indices)
+        other.inputs = np.ascontiguousarray(self.inputs[..., indices, :])
+        return other
+
     def under(self, method: Method) -> Call:
         """A fresh call with the same arguments, under another method."""
         other = self.part()

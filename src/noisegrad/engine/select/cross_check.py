@@ -29,6 +29,7 @@ from noisegrad.engine.api import Call
 from noisegrad.engine.select.candidate import Candidate
 from noisegrad.engine.select.opinion import Excess, Opinion
 from noisegrad.engine.select.panel import Panel
+from noisegrad.engine.select.spots import spread_out
 
 #: The budget of a check, in estimated seconds of one core. Once the claim is credible, more is spent only up to what
 #: the claim itself cost, or up to the least, which nobody would notice.
@@ -41,12 +42,15 @@ _INFORMATIVE_EXCESS = 5.0
 #: A witness is tightened by at most this factor at once, since the next result may already settle the matter.
 _MAX_STEP = 3.0
 
-#: Of a larger batch, about so many samples are checked first. That finds a method which fails on this circuit.
-_CHECKED_SAMPLES = 4
+#: Of a larger batch, so many samples are checked first. That finds a method which fails on this circuit.
+_FIRST_SPOTS = 4
 
-#: A method may also fail on one input alone. So every sample is checked if that takes no longer than the claim did, or
-#: than so many seconds.
-_WHOLE_BATCH_SECONDS = 3.0
+#: A method may also fail on some inputs alone. So further samples are checked for as long as the claim took, or for so
+#: many seconds.
+_BATCH_SECONDS = 3.0
+
+#: If that is too short for the whole batch, at most so many samples are picked from it. Each takes a pass over all.
+_MAX_SPOTS = 64
 
 #: Without a tolerance, a witness decides if its cover is within so many of the claim's own errors.
 _DECIDING_ERRORS = 2.0
@@ -92,34 +96,48 @@ def cross_checked(claim: Opinion, cost: float, panel: Panel, excess: Excess | No
         panel: The candidates for the claim's call. What they have said so far counts.
         excess: Says which errors are small enough. By default those are up to twice the claim's own.
     """
-    if isinstance(
-        panel.problem.outputs[0], Samples
-    ):  # two methods that are both right may still draw other bits
-        return claim
-    if panel.call.samples < 2 * _CHECKED_SAMPLES or _exact_is_within(panel, max(cost, _LEAST_CHECK_SECONDS)):
+    if isinstance(panel.problem.outputs[0], Samples):
+        return claim  # two methods that are both right may still draw other bits
+    if panel.call.samples < 2 * _FIRST_SPOTS or _exact_is_within(panel, max(cost, _LEAST_CHECK_SECONDS)):
         return _Hearing(claim, panel, excess or _relative_to(claim)).verdict(cost)
     return _checked_batch(claim, cost, panel, excess)
 
 
 def _checked_batch(claim: Opinion, cost: float, panel: Panel, excess: Excess | None) -> Opinion:
-    """Check evenly spaced samples, with the least certain among them. Their cost says whether to check the rest."""
-    stride = panel.call.samples // _CHECKED_SAMPLES
-    least_certain = int(claim.truncation.max(axis=1).argmax())
-    spots = slice(least_certain % stride, None, stride)
+    """Check a few unlike samples. Their cost says how many of the others can be checked too."""
+    unproven = np.flatnonzero((claim.founded > claim.errors).any(axis=1))
+    inputs = panel.call.inputs.reshape(panel.call.samples, -1)
+    order = spread_out(_MAX_SPOTS, claim.outputs[unproven], claim.truncation[unproven], inputs[unproven])
+    spots = unproven[order]
+
+    first_spots, other_spots = np.split(spots, [_FIRST_SPOTS])
+    verdict, seconds = _spot_checked(claim, first_spots, cost, panel, excess)
+    if not seconds:  # no witness is within reach
+        return verdict
+    affordable = int(len(first_spots) * max(cost, _BATCH_SECONDS) / seconds)
+    if affordable >= panel.call.samples:
+        whole = _Hearing(claim, panel, excess or _relative_to(claim)).verdict(cost)
+        if whole.cross_checked:
+            return whole
+        return whole._replace(errors=np.maximum(whole.errors, verdict.errors))
+    if len(other_spots[:affordable]):
+        further, _ = _spot_checked(claim, other_spots[:affordable], cost, panel, excess)
+        return verdict._replace(errors=np.maximum(verdict.errors, further.errors))
+    return verdict
+
+
+def _spot_checked(
+    claim: Opinion, spots: np.ndarray, cost: float, panel: Panel, excess: Excess | None
+) -> tuple[Opinion, float]:
+    """The whole claim in the light of a check of some samples, and the seconds that the check took."""
     spot_claim = claim.of_samples(spots)
     spot_panel = panel.of_samples(spots)
     spot_verdict = _Hearing(spot_claim, spot_panel, excess or _relative_to(spot_claim)).verdict(cost)
 
-    verdict = claim
-    spot_seconds = sum(witness.spent for witness in spot_panel.candidates)
-    if 0 < stride * spot_seconds <= max(cost, _WHOLE_BATCH_SECONDS):
-        verdict = _Hearing(claim, panel, excess or _relative_to(claim)).verdict(cost)
-        if verdict.cross_checked:
-            return verdict
-
     # An output whose error had to be widened on one sample may be as far off on any.
     widened = np.where(spot_verdict.errors > spot_claim.errors, spot_verdict.errors, 0.0).max(axis=0)
-    return verdict._replace(errors=np.minimum(np.maximum(verdict.errors, widened), claim.founded))
+    errors = np.minimum(np.maximum(claim.errors, widened), claim.founded)
+    return claim._replace(errors=errors), sum(witness.spent for witness in spot_panel.candidates)
 
 
 def _exact_is_within(panel: Panel, seconds: float) -> bool:

@@ -64,7 +64,7 @@ class Opinion(NamedTuple):
         with np.errstate(invalid="ignore"):  # ∞ − ∞, for a logarithm whose argument could be 0
             return np.nan_to_num(self.errors - self.statistical, nan=0.0, posinf=np.inf)
 
-    def of_samples(self, samples: slice) -> Opinion:
+    def of_samples(self, samples: slice | np.ndarray) -> Opinion:
         """The same about some of the samples."""
         return self._replace(
             outputs=self.outputs[samples],

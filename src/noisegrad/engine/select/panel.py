@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from noisegrad._util.memory import readable
 from noisegrad.circuit import Samples
 from noisegrad.engine.api import Call, GaveUp, Method, Problem
@@ -63,9 +65,9 @@ class Panel:
         for method in (Exact(), *_first_tries(problem)):
             self._admit(adapt(method))
 
-    def of_samples(self, samples: slice) -> Panel:
-        """A fresh panel for some of the call's samples."""
-        return Panel(self.problem, self._exact_guess, self.call.part(samples=samples), self._adapt)
+    def of_samples(self, samples: np.ndarray) -> Panel:
+        """A fresh panel for the call's samples with these indices."""
+        return Panel(self.problem, self._exact_guess, self.call.of_samples(samples), self._adapt)
 
     def hear(self, candidate: Candidate, allowance: float) -> Opinion | None:
         """A candidate's next try. It is None if the candidate had yet to be planned, or gave up."""
