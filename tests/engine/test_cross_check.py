@@ -8,7 +8,7 @@ import pytest
 
 import noisegrad as ng
 from noisegrad.engine import ErrorParts, Exact, Method, Plan, spread_out
-from noisegrad.engine.select import panel, tolerance
+from noisegrad.engine.select import candidate, panel, tolerance
 
 TRUTH = np.cos(1.0)
 
@@ -228,6 +228,25 @@ def test_the_one_hard_row_of_a_batch_is_covered(rows, hard_row):
     model = ng.Model(amplitude_amplification(qubits, rounds), ng.Z(7), method="pauli:1e-3")
     result = model.estimate(None, angles[:, None])
     assert np.all(abs(result.value - (1 - 2 * is_one)) <= result.error + 1e-6)
+
+
+def test_a_first_try_that_overruns_its_plan_makes_way_for_the_others(monkeypatch):
+    tries = []
+    attempt = candidate.Candidate.attempt
+
+    def recorded(self, allowance):
+        tries.append(self)
+        return attempt(self, allowance)
+
+    monkeypatch.setattr(candidate.Candidate, "attempt", recorded)
+    circuit = ng.ansatz.lattice(16, 12, "grid")
+    weights = np.random.default_rng(0).normal(0, 0.15, circuit.weight_shape)
+    model = ng.Model(circuit, ng.Zeros(range(16)), "depolarizing:0.001@layers", tolerance=0.02)
+    value, error = model.estimate(weights)
+    reference = model.using("trajectories:64:1").estimate(weights)
+    assert abs(value - reference.value) <= error + reference.error
+    assert isinstance(tries[0].method, ng.PauliPropagation) and not tries[0].opinions
+    assert sum(each.spent for each in set(tries)) < 2  # counted seconds; the first try alone would take 15
 
 
 def test_the_check_can_be_skipped(among):

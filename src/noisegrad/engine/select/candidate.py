@@ -21,6 +21,14 @@ PATIENCE_SECONDS = 3600.0
 #: A plan's seconds are for a value and its gradient. A try needs values alone, which take this share.
 VALUE_SHARE = 0.3
 
+#: A first try of unknown cost is broken off at so many times its planned price, but not before so many seconds. The
+#: other methods then get their turn. A wide projector, for one, can cost Pauli propagation 10,000 times its plan.
+_FIRST_OVERRUN = 4.0
+_LEAST_FIRST_SECONDS = 0.25
+
+#: Such a try is then taken to need so many times what it had used.
+_POSTPONED_GROWTH = 3.0
+
 #: A try aims this far under the tolerance, so that it seldom misses narrowly.
 _MARGIN = 1.15
 
@@ -116,6 +124,13 @@ class Candidate:
         exact_prices = [rival.price for rival in rivals if rival.method.exact and rival.is_planned]
         return min([SEARCH_SECONDS - self.spent, *(2 * price for price in exact_prices)])
 
+    @property
+    def first_allowance(self) -> float:
+        """When to break off its next try and come back to it later. Only a first try of unknown cost has this limit."""
+        if self.opinions or self._price_is_known:
+            return math.inf
+        return max(_FIRST_OVERRUN * self.price, _LEAST_FIRST_SECONDS)
+
     def attempt(self, allowance: float) -> Opinion:
         """Make the next try. It raises `TooLargeError` past the allowance, or where the method sees no hope."""
         call = self._call.under(self.method)
@@ -173,6 +188,12 @@ class Candidate:
         self.method = self.method.rebalanced(_MAX_TRUNCATION_STEP, 1.0)
         whole_try = self.last_cost / max(progress, _MIN_PROGRESS)
         self.price = whole_try * _MAX_TRUNCATION_STEP if gained_ground else math.inf
+
+    def postpone(self) -> None:
+        """Raise the price of a try that was broken off at its first allowance."""
+        # How far it had got by then depends on its threads, and no choice may.
+        self.spent += self.first_allowance - self.last_cost
+        self.price = _POSTPONED_GROWTH * self.first_allowance
 
     def _planned_price(self) -> float:
         plan = self.simulation.plan(self.method)

@@ -70,7 +70,7 @@ class Panel:
         return Panel(self.problem, self._exact_guess, self.call.of_samples(samples), self._adapt)
 
     def hear(self, candidate: Candidate, allowance: float) -> Opinion | None:
-        """A candidate's next try. It is None if the candidate had yet to be planned, or gave up."""
+        """A candidate's next try. It is None if the candidate had yet to be planned, or did not get to the end."""
         if not candidate.is_planned:
             candidate.make_plan()
             self._note_if_too_large(candidate)
@@ -78,11 +78,14 @@ class Panel:
         if self._before_try is not None:
             self._before_try(candidate.method)
         try:
-            return candidate.attempt(allowance)
+            return candidate.attempt(min(allowance, candidate.first_allowance))
         except GaveUp as error:
             candidate.retry(error.progress)
         except TooLargeError:
-            candidate.price = math.inf
+            if candidate.first_allowance < allowance:
+                candidate.postpone()
+            else:
+                candidate.price = math.inf
         return None
 
     def _admit(self, method: Method) -> None:
