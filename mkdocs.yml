@@ -1,7 +1,7 @@
 site_name: noisegrad
 site_dir: build/site
 theme: readthedocs
-extra_css: [tables.css]
+extra_css: [style.css]
 hooks: [docs/reference.py]
 plugins:
   - search
@@ -40,5 +40,5 @@ nav:
   - Training: [training.md, your-data.md, quantum-data.md, observables.md, shots.md, mitigation.md]
   - Studies: [studies.md, study-settings.md, reports.md, clusters.md, papers.md]
   - Integrations: [pennylane.md, frameworks.md, devices.md, hardware.md]
-  - reference.md
+  - Look-up: [reference.md]
   - Inside: [engine.md, backends/density.md, backends/statevector.md, backends/pauli.md, backends/mps.md, backends/mpo.md, speed.md, contributing.md]

@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,8 @@ from noisegrad.circuit import KINDS
 from noisegrad.circuit.noise import UniformDevice
 from noisegrad.study.settings import report
 
-REFERENCE = (Path(__file__).parents[1] / "docs" / "reference.md").read_text("utf-8")
+DOCS = Path(__file__).parents[1] / "docs"
+REFERENCE = (DOCS / "reference.md").read_text("utf-8")
 #: Everything in code quotes in the first column of a table.
 LISTED = {
     name
@@ -32,6 +34,16 @@ def test_every_listed_name_exists():
     for name in LISTED:
         if name.startswith(("ng.", "noisegrad.")):
             assert callable(pkgutil.resolve_name(re.sub(r"^ng\.", "noisegrad:", name)))
+
+
+def test_the_built_reference_shows_the_members_for_users_only():
+    pytest.importorskip("mkdocs")
+    hooks = runpy.run_path(str(DOCS / "reference.py"))
+    for name, members in (hooks["MEMBERS_FOR_USERS"] | hooks["INTERNAL_MEMBERS"]).items():
+        assert set(members) <= set(hooks["documented_members"](PUBLIC[name])), name
+    built = hooks["with_docstrings"](REFERENCE)
+    assert '"exact_energy"' in built and '"value_and_grad"' in built
+    assert '"numbers_per_run"' not in built and '"check_bits"' not in built
 
 
 def test_every_gate_and_channel_is_listed():
