@@ -1,19 +1,16 @@
 """Measure how well the errors of MPS and MPO cover the exact value, for each family of `families.py`.
 
-python benchmarks/chain_accuracy.py [--methods mps mpo] [--families NAME ...] [--cases N] [--wide] [--refit]
+python benchmarks/chain_accuracy.py [--methods mps mpo] [--families NAME ...] [--cases N] [--wide]
 
 These are the methods' own errors, without the cross-check that `estimate` adds. *Covered* is the share of estimates
 within their error of the exact value, *width* the median of error over true distance, and *worst* the largest true
 distance over error. Estimates that are exact to rounding and say so count in none of these.
-
-`--refit` instead fits the weights of each method's `accuracy.py`, and prints them for you to copy there. It takes other
-seeds than a measurement does, and only the families that the table marks with a star.
+A star marks the families that the weights were fitted to, at other seeds.
 """
 
 import argparse
 import itertools
 
-import chain_refit
 import numpy as np
 from chain_workloads import WORKLOADS
 from chains import print_table
@@ -25,10 +22,8 @@ ROUNDING = 1e-9
 TRAJECTORIES = 32
 TRAINING_STEPS = 20
 
-#: The weights are fitted to every other family, at these seeds. The first so many cases are also trained.
+#: The weights are fitted to every other family.
 FITTED_FAMILIES = list(FAMILIES)[::2]
-FITTED_SEEDS = range(24)
-FITTED_TRAINED = 8
 
 #: The bonds at which each case is estimated. Training uses the second.
 BONDS = {"mps": (2, 4, 8, 16), "mpo": (4, 8, 16)}
@@ -67,25 +62,6 @@ def trials(name, family, seed, after_training):
         value, error = model.estimate(weights, cross_check=False)
         if max(abs(value - truth), error) > ROUNDING:
             yield abs(value - truth), error
-
-
-def runs_to_fit(name, family):
-    """The recorded runs of one family. Those of the MPS have no noise, whose statistical error needs no fit."""
-    for seed in FITTED_SEEDS:
-        case = draw(family, seed, noisy=False if name == "mps" else None)
-        for after_training in (False, True) if seed < FITTED_TRAINED else (False,):
-            for model, weights, truth in approximations(name, case, seed, after_training):
-                run = chain_refit.record(name, model, weights, truth)
-                if run.distance > ROUNDING and run.arguments:
-                    yield run
-
-
-def print_refit(name, families):
-    runs = [list(runs_to_fit(name, family)) for family in families if family in FITTED_FAMILIES]
-    print(f"{name.upper()}, fitted to {sum(map(len, runs))} estimates\n")
-    fitted = chain_refit.fit(name, runs)
-    rows = ([key, now, f"{fitted[key]:.2g}"] for key, now in chain_refit.weights_of(name).items())
-    print_table(["Weight", "Now", "Fitted"], rows)
 
 
 def summary(results):
@@ -146,15 +122,7 @@ def main():
     parser.add_argument(
         "--wide", action="store_true", help="also compare with a much larger bond at 50 qubits"
     )
-    parser.add_argument("--refit", action="store_true", help="fit the weights of the errors, and print them")
     options = parser.parse_args()
-
-    if options.refit:
-        if not set(options.families) & set(FITTED_FAMILIES):
-            parser.error(f"--refit needs one of the families {', '.join(FITTED_FAMILIES)}")
-        for name in options.methods:
-            print_refit(name, options.families)
-        return
 
     columns = itertools.product(["", "Trained: "], ["estimates", "covered", "width", "worst"])
     header = ["Family", *(f"{when}{what}".capitalize() for when, what in columns)]

@@ -1,4 +1,4 @@
-"""Fit the weights of the errors of MPS and MPO, for `chain_accuracy.py --refit`.
+"""Fit the weights of the errors of MPS and MPO, for `tolerance.py --refit`.
 
 Each method's `accuracy.py` has a function `error_of`, which weighs what a run has measured. Its arguments are recorded
 once, and the fit then calls it again with other weights. So it simulates nothing twice, and holds no copy of a formula.
@@ -9,6 +9,8 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+from chain_accuracy import FITTED_FAMILIES, ROUNDING, approximations
+from families import draw
 
 from noisegrad.engine.backends.mps.operator import accuracy as operator_accuracy
 from noisegrad.engine.backends.mps.operator import simulation as operator_simulation
@@ -17,6 +19,10 @@ from noisegrad.engine.backends.mps.state import accuracy as state_accuracy
 #: The module that defines each method's `error_of`, and the one that calls it.
 ACCURACY = {"mps": state_accuracy, "mpo": operator_accuracy}
 CALLER = {"mps": state_accuracy, "mpo": operator_simulation}
+
+#: The seeds of the cases in each family. The first so many cases are also trained.
+FITTED_SEEDS = range(24)
+FITTED_TRAINED = 8
 
 #: An error should be this many times the true distance, which leaves room for families that are not fitted.
 MARGIN = 1.5
@@ -44,6 +50,17 @@ def record(name, model, weights, truth):
     return Run(abs(value - truth), [call.args[0] for call in spy.call_args_list])
 
 
+def runs_to_fit(name, family):
+    """The recorded runs of one family. Those of the MPS have no noise, whose statistical error needs no fit."""
+    for seed in FITTED_SEEDS:
+        case = draw(family, seed, noisy=False if name == "mps" else None)
+        for after_training in (False, True) if seed < FITTED_TRAINED else (False,):
+            for model, weights, truth in approximations(name, case, seed, after_training):
+                run = record(name, model, weights, truth)
+                if run.distance > ROUNDING and run.arguments:
+                    yield run
+
+
 def weights_of(name):
     """The constants that are fitted, with their present values."""
     constants = vars(ACCURACY[name])
@@ -67,8 +84,9 @@ def loss(name, weights, runs_by_family):
     return total
 
 
-def fit(name, runs_by_family):
+def fit(name):
     """The weights of least loss that a search from the present ones finds."""
+    runs_by_family = [list(runs_to_fit(name, family)) for family in FITTED_FAMILIES]
     best = weights_of(name)
     least = loss(name, best, runs_by_family)
     for factor in np.repeat(FACTORS, ROUNDS):

@@ -1,6 +1,6 @@
-"""Measure how well Pauli propagation's own error covers the truth, or fit the weights of its formula.
+"""Measure how well Pauli propagation's own error covers the truth.
 
-    python benchmarks/pauli_accuracy.py [--seed N] [--cases N] [--ibm TABLE] [--refit] [--gradients]
+    python benchmarks/pauli_accuracy.py [--seed N] [--cases N] [--ibm TABLE] [--gradients]
 
 No other method checks these errors, as it would in a plain `Model.estimate`. So they are what is left for circuits
 that no other method reaches.
@@ -16,18 +16,10 @@ from unittest import mock
 
 import numpy as np
 import pauli_trials
-import scipy.optimize
 from pauli_workloads import angles, lattice, ring
 
-from noisegrad.engine.backends.pauli import accuracy
 from noisegrad.engine.backends.pauli.audit import Audit
 from noisegrad.engine.backends.pauli.collective import CollectiveCheck
-
-#: The seed of the cases that the weights are fitted to. Coverage is measured on others.
-FITTING_SEED = 0
-
-#: The fit aims to cover this share of the cases, with all families counting equally.
-TARGET_COVERAGE = 0.99
 
 #: A miss below this is rounding, in the truth or in the value.
 ROUNDING = 1e-9
@@ -124,53 +116,6 @@ def coverage(title, trials):
     )
 
 
-def statistics(trial):
-    """For each output: its miss, its gap to the tightest run, and the error's parts for both runs."""
-    with without_checks(), recorded(accuracy, "error_parts") as calls:
-        values, _ = trial.model.estimate(*trial.arguments, cross_check=False)
-    if not calls:  # nothing was dropped
-        return np.empty((0, 2 + 2 * len(accuracy.WEIGHTS)))
-    (result, _, sums), (tightest, _, _) = (call.arguments for call in calls)
-    columns = [abs(result.expectations - tightest.expectations), *calls[0].result, *calls[1].result]
-    in_output_units = [sums.output_errors(column + np.zeros(result.expectations.shape)) for column in columns]
-    table = np.column_stack([np.ravel(abs(values - trial.truth)), *map(np.ravel, in_output_units)])
-    return table[table[:, 0] > ROUNDING]
-
-
-def refit(trials):
-    """Print the weights that give the narrowest errors, on a logarithmic scale, at the target coverage."""
-    tables = defaultdict(list)
-    for trial in trials:
-        tables[trial.family].append(statistics(trial))
-    tables = [np.concatenate(rows) for rows in tables.values()]
-
-    def weights_of(logarithms):
-        """The last weight is not free: a sum that is lost altogether must get its whole extent."""
-        weights = np.exp(logarithms)
-        return np.append(weights, max(1 - weights[-1], 0))
-
-    def log_ratios(table, weights):
-        own_parts, tightest_parts = np.split(table[:, 2:], 2, axis=1)
-        errors = np.maximum(own_parts @ weights, table[:, 1] + tightest_parts @ weights)
-        return np.log(np.maximum(errors, ROUNDING) / table[:, 0])
-
-    def objective(logarithms):
-        # This is the loss of quantile regression. At its minimum, the target share of the ratios is above 1.
-        ratios = [log_ratios(table, weights_of(logarithms)) for table in tables]
-        return np.mean([np.mean(np.maximum((1 - TARGET_COVERAGE) * x, -TARGET_COVERAGE * x)) for x in ratios])
-
-    fit = scipy.optimize.minimize(
-        objective, np.log(accuracy.WEIGHTS[:-1]), method="Powell", bounds=[(-7, 3)] * 6
-    )
-    refitted = accuracy.Parts(*(float(f"{weight:.2g}") for weight in weights_of(fit.x)))
-    for name, weights in (("In use", accuracy.WEIGHTS), ("Refitted", refitted)):
-        ratios = [log_ratios(table, np.array(weights)) for table in tables]
-        print(
-            f"{name}: {weights}\n  covers {min(np.mean(x >= 0) for x in ratios):.1%} of the worst family, "
-            f"and is {np.exp(np.median(np.concatenate(ratios))):.1f} times the miss in the median"
-        )
-
-
 def gradients(seed, draws=5):
     print("\n| 9 qubits, threshold 1e-3 | Gradient's error: median | Worst |\n|---|---|---|")
     families = {
@@ -199,15 +144,11 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=100, help="the weights were fitted on seeds below 100")
     parser.add_argument("--cases", type=int, default=6, help="the circuits in each family")
     parser.add_argument("--ibm", metavar="TABLE", help="a CSV file with the exact values of IBM's circuits")
-    parser.add_argument("--refit", action="store_true", help="print new weights for accuracy.py, and stop")
     parser.add_argument("--gradients", action="store_true", help="measure the error of gradients too")
     options = parser.parse_args()
-    if options.refit:
-        refit(pauli_trials.fitted(FITTING_SEED, 25 * options.cases))
-    else:
-        coverage("Fitted families", pauli_trials.fitted(options.seed, 10 * options.cases))
-        coverage("Other families", pauli_trials.held_out(options.seed, options.cases))
-        if options.ibm:
-            coverage("127 qubits", pauli_trials.ibm(options.ibm))
-        if options.gradients:
-            gradients(options.seed)
+    coverage("Fitted families", pauli_trials.fitted(options.seed, 10 * options.cases))
+    coverage("Other families", pauli_trials.held_out(options.seed, options.cases))
+    if options.ibm:
+        coverage("127 qubits", pauli_trials.ibm(options.ibm))
+    if options.gradients:
+        gradients(options.seed)

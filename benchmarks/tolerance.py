@@ -1,11 +1,14 @@
 """Measure how well the checked errors cover the truth, and what the checks cost. It prints Markdown tables.
 
 python benchmarks/tolerance.py coherent            # wide circuits that fool Pauli propagation's own error
-python benchmarks/tolerance.py families [--cases N] [--seed N] [--only FAMILY ...]
+python benchmarks/tolerance.py families [--cases N] [--seed N] [--only FAMILY ...] [--refit]
 python benchmarks/tolerance.py cost                # a checked estimate beside an unchecked one
 
 Most families are small enough for the exact method to give the truth. So that they behave like wide circuits,
-neither it nor trajectories may take part in the race or the checks. `pauli_accuracy.py --refit` refits the formula.
+neither it nor trajectories may take part in the race or the checks.
+
+`--refit` first fits the weights in the errors of Pauli propagation, the MPS and the MPO again, on other seeds.
+It prints them for you to copy into each backend's `accuracy.py`, and the table then shows how they would do.
 """
 
 import argparse
@@ -13,18 +16,24 @@ import time
 from collections import Counter
 from unittest import mock
 
+import chain_refit
 import coherent_workloads
 import families
 import numpy as np
 import pauli_coherent
+import pauli_refit
 import pauli_workloads
 
 import noisegrad as ng
 from noisegrad.engine import choose_method, warm_up
+from noisegrad.engine.backends.pauli import accuracy as pauli_formula
 from noisegrad.engine.select import panel, tolerance
 
 THRESHOLDS = 1e-2, 3e-3, 1e-3
 TOLERANCES = 0.1, 0.03, 0.01
+
+#: A projector on 16 wires can take Pauli propagation minutes and gigabytes. Past this budget it counts as refused.
+MEMORY = "500MB"
 
 
 def timed(function, *arguments, **keywords):
@@ -100,9 +109,11 @@ def by_family(options):
             case, truth = draw(family, options.seed + number)
             truths.append(truth)
             turn = number // 2 % len(THRESHOLDS)  # even and odd cases differ in their noise
+            model = case.model(method=f"pauli:{THRESHOLDS[turn]}", memory=MEMORY)
             with as_if_wide(), mock.patch.object(tolerance, "_NO_SEARCH", 0):
-                fixed.append(timed(case.model(method=f"pauli:{THRESHOLDS[turn]}").estimate, case.weights)[0])
-                chosen.append(timed(case.model(tolerance=TOLERANCES[turn]).estimate, case.weights)[0])
+                fixed.append(timed(model.estimate, case.weights)[0])
+                model = case.model(tolerance=TOLERANCES[turn], memory=MEMORY)
+                chosen.append(timed(model.estimate, case.weights)[0])
         print(f"| {family} | {summary(fixed, truths)} | {summary(chosen, truths)} |", flush=True)
 
 
@@ -121,15 +132,32 @@ def cost(options):
         )
 
 
+def refit():
+    """Fit each method's weights, print them, and use them from now on."""
+    print("| Method | Weight | In the source | Refitted |\n|---|---|---|---|")
+    refitted = pauli_refit.fit()
+    for name, old, new in zip(refitted._fields, pauli_formula.WEIGHTS, refitted):
+        print(f"| pauli | {name} | {old:g} | {new:.2g} |", flush=True)
+    pauli_formula.WEIGHTS = refitted
+    for method, formula in chain_refit.ACCURACY.items():
+        for name, new in chain_refit.fit(method).items():
+            print(f"| {method} | {name} | {getattr(formula, name):g} | {new:.2g} |", flush=True)
+            setattr(formula, name, new)
+    print()
+
+
 def main():
     tables = {"coherent": coherent, "families": by_family, "cost": cost}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--only", nargs="+", help="the names of some rows")
-    parser.add_argument("--cases", type=int, default=24, help="for each family")
+    parser.add_argument("--cases", type=int, default=20, help="for each family")
     parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--refit", action="store_true", help="measure with freshly fitted weights")
     options = parser.parse_args()
     warm_up(choose_method(None, 0.1))
+    if options.refit:
+        refit()
     tables[options.table](options)
 
 
