@@ -133,3 +133,19 @@ def test_each_request_gets_the_parameters_that_it_names_and_is_checked():
     assert full.any() and part == pytest.approx(full[::-2])
     with pytest.raises(ValueError, match="number of values"):
         gradient.run([CIRCUIT] * 2, [z] * 2, [values, values[1:]])
+
+
+def test_noise_after_rotations_never_passes_over_the_gates_with_parameters():
+    circuit = QuantumCircuit(1)
+    circuit.ry(0.3, 0)
+    circuit.ry(ANSATZ.parameters[0], 0)
+
+    def value(after):
+        estimator = Estimator(ng.NoiseModel().add("bit_flip", 0.1, after=after))
+        return estimator.run([(circuit, "Z", [-0.3])]).result()[0].data.evs
+
+    with pytest.raises(ng.NoisegradError, match=r"would miss the gates with parameters.*\['ry'\]"):
+        value("rotations")
+    expected = 0.8 * (0.8 * np.cos(0.3) ** 2 + np.sin(0.3) ** 2)
+    assert value("ry") == pytest.approx(expected)
+    assert value(["rotations", "encoding"]) == pytest.approx(expected)

@@ -78,6 +78,8 @@ class Primitive:
         return self._rng
 
     def _new_model(self, circuit: Circuit, outputs: Output | list[Output]) -> Model:
+        if self._noise is not None:
+            _check_rotations_are_reached(self._noise, circuit)
         return Model(circuit, outputs, self._noise, **self._options)
 
     def _cached(self, circuit: QuantumCircuit, request: object, build: Callable[[], Built]) -> Built:
@@ -114,6 +116,22 @@ def _noise_model(noise: Any) -> NoiseModel | None:
 
         return from_aer(noise)
     return noise_from_backend(noise)
+
+
+def _check_rotations_are_reached(noise: NoiseModel, circuit: Circuit) -> None:
+    """Refuse noise after "rotations" that would pass over those with parameters, which are encoding gates here."""
+    if any("encoding" in rule.after for rule in noise.rules):
+        return
+    wider = {"gates", "one_qubit_gates"}
+    if not any("rotations" in rule.after and wider.isdisjoint(rule.after) for rule in noise.rules):
+        return
+    missed = {op.kind.plain.name for op in circuit.operations if op.encodes and op.kind.plain.num_wires == 1}
+    if missed:
+        raise NoisegradError(
+            'Noise after "rotations", the default place, would miss the gates with parameters, since a Qiskit '
+            f"primitive takes every parameter as an input. Name the gates, as in `after={sorted(missed)}`, or give "
+            '`after="one_qubit_gates"`.'
+        )
 
 
 def _is_noise_text(noise: Any) -> bool:
