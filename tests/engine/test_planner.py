@@ -13,7 +13,7 @@ from noisegrad.engine.backends.density import plan
 from noisegrad.engine.backends.density.codegen.arena import Arena, OutOfRoom
 from noisegrad.engine.backends.density.codegen.passes import Buffer, take_for_pass
 from noisegrad.engine.backends.density.lower import lower
-from noisegrad.engine.backends.density.planning import graph
+from noisegrad.engine.backends.density.planning import graph, search
 from noisegrad.engine.backends.density.planning.cones import LightCones
 from noisegrad.engine.backends.density.tape import TensorTape
 from noisegrad.engine.backends.density.tensors import Symbolic, open_legs
@@ -100,3 +100,29 @@ def test_models_of_one_circuit_share_a_sampler_and_others_do_not():
     same, other = model.derive(circuit, ng.Z(1)), model.derive(circuit.copy().x(1), ng.Z(1))
     assert [each.sample(shots=1).sum() for each in (model, same, other)] == [1, 1, 2]
     assert same._samplers is model._samplers
+
+
+def reuploading(qubits, layers):
+    circuit = ng.Circuit(qubits)
+    features = circuit.inputs(qubits)
+    for layer in circuit.weights((layers, qubits, 2)):
+        for wire, (z_angle, y_angle) in enumerate(layer):
+            circuit.ry(features[wire], wire).rz(z_angle, wire).ry(y_angle, wire)
+        for wire in [*range(0, qubits - 1, 2), *range(1, qubits - 1, 2)]:
+            circuit.cz(wire, wire + 1)
+    return ng.Model(circuit, [ng.Z(wire) for wire in range(qubits)], "depolarizing:0.01@entanglers")
+
+
+def test_the_cones_of_a_plan_share_one_allowance_for_searching(monkeypatch):
+    monkeypatch.setattr(search, "_FULL_SEARCH", 0.2)
+    monkeypatch.setattr(search, "_BRIEF_SEARCH", 0.0)
+    survey = plan.make_survey(reuploading(14, 6)._simulations._problem(False, 128))
+    survey.candidate.record()
+    counted_seconds = [each._spent for each in survey.planner._searches.values()]
+    assert np.count_nonzero(counted_seconds) > 3
+    assert sum(counted_seconds) <= 0.2
+
+
+def test_the_same_circuit_always_gets_the_same_plan():
+    first, second = (reuploading(6, 6).plan for _ in range(2))
+    assert first == second

@@ -17,7 +17,8 @@ import numpy as np
 
 from noisegrad.circuit import Log, Operation, Probabilities, Samples, Snapshot, Success, Value
 from noisegrad.engine.api import Method, Plan, Problem, Simulation
-from noisegrad.engine.backends.density import DensitySimulation
+from noisegrad.engine.backends.density import DensitySimulation, Survey, make_survey
+from noisegrad.engine.backends.density.plan import MAX_OPERATIONS
 from noisegrad.engine.backends.statevector import StateVectorSimulation
 from noisegrad.engine.frontend.light_cones import LightCone, light_cones, requests_of
 from noisegrad.engine.frontend.prepare import FRONT_END_FEATURES, required_features, with_front_end
@@ -106,14 +107,21 @@ class _Candidates:
         self._method = method
 
     @cached_property
+    def _survey(self) -> Survey | None:
+        """The contraction's price, which comes well before its program. Too long a circuit gets none."""
+        return make_survey(self._problem) if len(self._problem.operations) <= MAX_OPERATIONS else None
+
+    @cached_property
     def _density(self) -> DensitySimulation:
-        return DensitySimulation(self._problem)
+        return DensitySimulation(self._problem, survey=self._survey)
 
     @property
     def _density_plan(self) -> Plan:
         return self._density.plan(self._method)
 
     def _density_is_within(self, seconds: float) -> bool:
+        if self._survey is None or self._survey.plan.seconds >= seconds:
+            return False
         return self._density_plan.fits and self._density_plan.seconds < seconds
 
     def _prepare_vector_backend(self, linear_problem: Problem) -> StateVectorSimulation:
@@ -136,15 +144,12 @@ class _Candidates:
             return vector
         if self._density_is_within(winning_seconds):
             return self._density
-        return vector if _vector_is_better(vector.plan(self._method), self._density_plan) else self._density
+        return vector if self._vector_is_better(vector.plan(self._method)) else self._density
 
-
-def _vector_is_better(vector: Plan, density: Plan) -> bool:
-    if vector.fits and density.fits:
-        return _DENSITY_PLAN_MARGIN * vector.seconds < density.seconds
-    if vector.fits or density.fits:
-        return vector.fits
-    return vector.memory < density.memory
+    def _vector_is_better(self, vector: Plan) -> bool:
+        if vector.fits:
+            return not self._density_is_within(_DENSITY_PLAN_MARGIN * vector.seconds)
+        return not self._density_plan.fits and vector.memory < self._density_plan.memory
 
 
 def _least_density_seconds(vector: StateVectorSimulation) -> float:

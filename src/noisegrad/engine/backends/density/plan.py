@@ -66,7 +66,7 @@ class Planned(NamedTuple):
     executable: Executable | None = None
 
 
-class _Survey(NamedTuple):
+class Survey(NamedTuple):
     """The cheapest contraction, before it is recorded. The plan's memory is the least that could do."""
 
     planner: Planner
@@ -88,15 +88,18 @@ def _garbage_collector_paused() -> Iterator[None]:
 
 
 @_garbage_collector_paused()
-def make_plan(problem: Problem) -> Planned:
-    """Find a contraction, record it and assemble it, or else refuse. No state is allocated."""
+def make_plan(problem: Problem, first_survey: Survey | None = None) -> Planned:
+    """Find a contraction, record it and assemble it, or else refuse. No state is allocated.
+
+    A caller that has asked `make_survey` for the price can pass its result on, which this then uses up.
+    """
     if len(problem.operations) > MAX_OPERATIONS:
         return _refuse_length(problem)
     limit = problem.budget.limit
     # Large tensors can be recomputed when memory is short, but a tape cannot. So if the fastest contraction has too
     # long a tape, a second survey keeps all that it can off the tape.
     for short_tape in (False, True):
-        survey = _survey(problem, short_tape)
+        survey = first_survey if first_survey and not short_tape else make_survey(problem, short_tape)
         plan = survey.plan
         if not survey.planner.fits(survey.candidate):
             break
@@ -112,7 +115,8 @@ def make_plan(problem: Problem) -> Planned:
     return _refuse_size(problem, plan)
 
 
-def _survey(problem: Problem, short_tape: bool) -> _Survey:
+@_garbage_collector_paused()
+def make_survey(problem: Problem, short_tape: bool = False) -> Survey:
     """Lower the circuit and price its outputs. With `short_tape`, every tensor that can be large is made so."""
     limit = problem.budget.limit
     tape = TensorTape(problem.num_weights, problem.num_strengths, problem.num_inputs)
@@ -125,6 +129,7 @@ def _survey(problem: Problem, short_tape: bool) -> _Survey:
         candidate = read_with_snapshots(planner, lowered, problem.outputs, checks)
     else:
         candidate = read_outputs(planner, problem.outputs, checks)
+    planner.plan_seconds = candidate.seconds
     live_qubits = _qubits(candidate.peak, problem.num_wires)
 
     work = costs.WORK_PER_DIRECTION ** len(problem.directions)
@@ -135,10 +140,10 @@ def _survey(problem: Problem, short_tape: bool) -> _Survey:
     tensor_bytes = _NUMBER_BYTES * candidate.peak
     budget = problem.budget.requested or min(max(_USUAL_BUDGET, _AMPLE_TENSORS * tensor_bytes), limit)
     plan = Plan(_METHOD, live_qubits, _FEWEST_TENSORS * tensor_bytes, budget, candidate.seconds)
-    return _Survey(planner, candidate, checks, plan)
+    return Survey(planner, candidate, checks, plan)
 
 
-def _build(problem: Problem, survey: _Survey) -> Planned:
+def _build(problem: Problem, survey: Survey) -> Planned:
     """Record and assemble what a survey found. The plan then has the program's true memory and arithmetic."""
     outputs = [tensor.entries for tensor in survey.candidate.record()]
     recording = Recording(survey.planner.tape, outputs, survey.checks)

@@ -10,16 +10,16 @@ from noisegrad.circuit import Log
 from noisegrad.engine.api import NOTHING, Call, Gradients, Method, Plan, Problem
 from noisegrad.engine.backends.density.executor import TensorInterpreter
 from noisegrad.engine.backends.density.logarithms import LogarithmCheck
-from noisegrad.engine.backends.density.plan import make_plan
+from noisegrad.engine.backends.density.plan import Survey, make_plan
 from noisegrad.errors import TooLargeError
 
 
 class DensitySimulation:
     """A `Simulation` that contracts Pauli transfer matrices. It handles every kind of output itself."""
 
-    def __init__(self, problem: Problem, check_logarithms: bool = True) -> None:
+    def __init__(self, problem: Problem, check_logarithms: bool = True, survey: Survey | None = None) -> None:
         self.problem = problem
-        self.planned = make_plan(problem)
+        self.planned = make_plan(problem, survey)
         self._logarithms = None
         has_logarithms = any(isinstance(output, Log) for output in problem.outputs)
         if has_logarithms and check_logarithms and not problem.directions:

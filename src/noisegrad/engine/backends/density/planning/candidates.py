@@ -66,6 +66,7 @@ class Planner:
 
     Attributes:
         peak: The entries of the largest tensor that has been recorded.
+        plan_seconds: Those of the whole plan, once its candidates are chosen.
     """
 
     def __init__(self, tape: TensorTape, cones: LightCones, objective: Objective) -> None:
@@ -74,6 +75,7 @@ class Planner:
         self.objective = objective
         self.contractor = Contractor(tape)
         self.peak = 1.0
+        self.plan_seconds = 0.0
         self._searches: dict[Hashable, PathSearch] = {}
         self._closers: dict[Hashable, Part] = {}
         self._masks: dict[tuple[int, bytes], Masks] = {}
@@ -131,7 +133,7 @@ class Planner:
 
     def final_path(self, search: PathSearch) -> ContractionPath:
         """The path to record. Only these get a long search."""
-        path = search.improve()
+        path = search.final_path(self.plan_seconds)
         self.peak = max(self.peak, path.peak)
         return path
 
@@ -156,15 +158,23 @@ class Planner:
         return self.tape.symbolic(tensor).item()
 
     def sweep(
-        self, measured: dict[int, int]
+        self, measured: dict[int, int], seconds_along: Callable[[TensorNetwork, ContractionPath], float]
     ) -> tuple[TensorNetwork, ContractionPath, Callable[[], SharedSweep]]:
-        """A network closed by identities that can be swapped, its best path so far, and a function to record it."""
+        """A network closed by identities that can be swapped, its best path so far, and a function to record it.
+
+        `seconds_along` prices the caller's use of a path. The search only sees one trip along it, so the path that
+        it ends with may be worse for that use than the first one.
+        """
         network = self.cones.network(measured)
         identities = {wire: self.closer(network, Factor((wire,), _IDENTITY_TABLE)) for wire in measured}
         search = self.search(network, list(identities.values()), pinned=True)
+        first_path = search.best
 
         def record() -> SharedSweep:
+            paths = search.final_path(self.plan_seconds), first_path
+            path = min(paths, key=lambda path: (path.too_large, seconds_along(network, path)))
+            self.peak = max(self.peak, path.peak)
             tensors = {wire: part.tensor for wire, part in identities.items()}
-            return SharedSweep(self.contractor, network, self.final_path(search), tensors)
+            return SharedSweep(self.contractor, network, path, tensors)
 
-        return network, search.best, record
+        return network, first_path, record

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import random
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,15 @@ from noisegrad.engine.runtime.jit import inner, kernel
 
 #: A random sweep disturbs its tie-breaks by up to one of these numbers of steps.
 _TIE_NOISES = 0.5, 3.0, 20.0
-#: Annealing starts at one of these temperatures, in units of the mean work of a step.
-_TEMPERATURES = 0.5, 1.5, 4.0
+#: Annealing reuses its random numbers after so many. It is a prime, so that they then meet other pairs of nodes.
+_MAX_DRAWS = 65_521
+
+
+class Annealing(NamedTuple):
+    """How long to anneal, and the temperatures to start from, in units of the mean work of a step."""
+
+    moves_per_node: int
+    temperatures: tuple[float, ...]
 
 
 def grow(graph: Graph, start: int, rank: Callable[[int, int], float]) -> list[int]:
@@ -81,7 +89,7 @@ def wire_by_wire(graph: Graph, rng: random.Random | None, direction: int) -> lis
     return sorted(graph, key=lambda i: (place[graph[i].wire], direction * graph[i].time))
 
 
-def anneal(graph: Graph, order: list[int], num_moves: int, rng: random.Random) -> list[int]:
+def anneal(graph: Graph, order: list[int], annealing: Annealing, rng: random.Random) -> list[int]:
     """A cheaper order near the given one, by simulated annealing over swaps of neighbours."""
     count = len(order)
     place = {i: k for k, i in enumerate(order)}
@@ -92,10 +100,14 @@ def anneal(graph: Graph, order: list[int], num_moves: int, rng: random.Random) -
     sizes = np.array([2.0 ** graph[i].bits for i in order])
     nonzeros = np.array([graph[i].nonzeros for i in order], float)
     closed = np.where(np.tri(count, dtype=bool), links, 1.0).prod(axis=1)
-    tolerances = np.random.default_rng(rng.getrandbits(32)).standard_exponential(num_moves)
-    tolerances *= np.linspace(rng.choice(_TEMPERATURES) / count, 0, num_moves)
+    num_moves = annealing.moves_per_node * count
+    draws = np.random.default_rng(rng.getrandbits(32)).standard_exponential(min(num_moves, _MAX_DRAWS))
+    temperature = rng.choice(annealing.temperatures) / count
     permutation = np.arange(count)
-    _anneal(permutation, links, sizes, nonzeros, closed, np.ones(count + 1), tolerances)
+    running = np.ones(count + 1)
+    _anneal(
+        permutation, links, sizes, nonzeros, closed, running, np.empty(count), draws, temperature, num_moves
+    )
     return [order[k] for k in permutation]
 
 
@@ -114,7 +126,10 @@ def _anneal(
     nonzeros: np.ndarray,
     closed: np.ndarray,
     running: np.ndarray,
-    tolerances: np.ndarray,
+    works: np.ndarray,
+    draws: np.ndarray,
+    temperature: float,
+    num_moves: int,
 ) -> None:
     """Go to and fro along `order` and swap neighbours, ever less willing to pay for it. Sizes are not in bits here.
 
@@ -122,28 +137,38 @@ def _anneal(
         links: The size that each two nodes share.
         closed: The size that each node shares with all those before it.
         running: The size of the running tensor before each step.
-        tolerances: What each swap may add, as a share of the total work.
+        works: Receives the work of each step.
+        draws: Exponential random numbers, which are taken in turn, and again when they run out.
+        temperature: What a swap may usually add at first, as a share of the total work. It falls evenly to 0.
     """
     total = 0.0
     for k in range(len(order)):
         node = order[k]
-        work, running[k + 1] = _absorb(running[k], sizes[node], nonzeros[node], closed[node])
-        total += work
-    num_pairs = len(order) - 1
-    for move in range(len(tolerances)):
-        lap, position = divmod(move, num_pairs)
-        k = position if lap % 2 else num_pairs - 1 - position
+        works[k], running[k + 1] = _absorb(running[k], sizes[node], nonzeros[node], closed[node])
+        total += works[k]
+    cooling = temperature / (num_moves - 1)
+    k = len(order) - 2
+    direction = -1
+    draw = 0
+    for move in range(num_moves):
         a = order[k]
         b = order[k + 1]
         link = links[a, b]
-        work = _absorb(running[k], sizes[a], nonzeros[a], closed[a])[0]
-        work += _absorb(running[k + 1], sizes[b], nonzeros[b], closed[b])[0]
-        swapped_work, between = _absorb(running[k], sizes[b], nonzeros[b], closed[b] / link)
-        swapped_work += _absorb(between, sizes[a], nonzeros[a], closed[a] * link)[0]
-        if swapped_work - work <= tolerances[move] * total:
+        work = works[k] + works[k + 1]
+        first_work, between = _absorb(running[k], sizes[b], nonzeros[b], closed[b] / link)
+        second_work = _absorb(between, sizes[a], nonzeros[a], closed[a] * link)[0]
+        swapped_work = first_work + second_work
+        if swapped_work - work <= draws[draw] * (temperature - move * cooling) * total:
             order[k] = b
             order[k + 1] = a
+            works[k] = first_work
+            works[k + 1] = second_work
             running[k + 1] = between
             closed[a] *= link
             closed[b] /= link
             total = max(total + swapped_work - work, swapped_work)
+        draw = draw + 1 if draw + 1 < len(draws) else 0
+        if 0 <= k + direction < len(order) - 1:
+            k += direction
+        else:
+            direction = -direction

@@ -163,7 +163,7 @@ def _logarithm(planner: Planner, output: Log, trace: Trace) -> Candidate:
 def _samples(planner: Planner, output: Samples, trace: Trace) -> Candidate:
     """The random numbers, one for each wire, arrive as the last inputs."""
     tape = planner.tape
-    _, path, record_sweep = planner.sweep(dict.fromkeys(output.wires, DIAGONAL))
+    _, path, record_sweep = planner.sweep(dict.fromkeys(output.wires, DIAGONAL), lambda _, path: path.seconds)
     first_draw = tape.first_computed - len(output.wires)
     draws = {wire: Entry(1.0, node) for node, wire in enumerate(output.wires, first_draw)}
 

@@ -18,8 +18,10 @@ from noisegrad.engine.runtime.jit import LANES
 
 #: A running tensor of this size may leave the tape. It fills 16 rows of a tile.
 LARGE_SIZE = 256
-#: A tape takes 20 bytes for each term, so a longer one is chosen only if there is no other way.
-MOST_TERMS = 2**24
+#: A million terms take 20 MB and a quarter of a second to record, so a longer tape is chosen only if there is no other
+#: way. A projection keeps most of its terms off the tape, and may have so many times more.
+MOST_TERMS = 2**20
+_PROJECTED_TERMS_FACTOR = 64
 #: Sizes are capped at 2 to this power, short of overflow.
 _MAX_BITS = 900
 
@@ -168,7 +170,7 @@ def _step_seconds(steps: _Steps, large_steps: int, batch: int, has_alternative: 
         and steps.pass_seconds[large_steps - 1] > 0
     )
     tape_length = sum(steps.terms[large_steps:])
-    max_length = MOST_TERMS / costs.PROJECTION_SHARE if projects else MOST_TERMS
+    max_length = MOST_TERMS * _PROJECTED_TERMS_FACTOR if projects else MOST_TERMS
     if tape_length > max_length and has_alternative:
         return [math.inf]
     term_seconds = costs.TERM_SECONDS

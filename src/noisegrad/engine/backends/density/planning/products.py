@@ -10,6 +10,7 @@ Products come in a dictionary, and a candidate's recording maps the same keys to
 from __future__ import annotations
 
 import math
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -18,6 +19,7 @@ from noisegrad.engine.backends.density import costs
 from noisegrad.engine.backends.density.planning.candidates import Candidate, Planner, Product, together
 from noisegrad.engine.backends.density.planning.cones import IDENTITY, MEMBERS, TensorNetwork
 from noisegrad.engine.backends.density.planning.contraction import closing_steps
+from noisegrad.engine.backends.density.planning.paths import ContractionPath
 from noisegrad.engine.backends.density.planning.search import HOPELESS
 from noisegrad.engine.backends.density.tensors import Symbolic, Tensor, offsets, strides
 from noisegrad.engine.frontend.expressions.tape import Entry
@@ -180,10 +182,31 @@ def _lookup(
 def shared_sweep(planner: Planner, products: Products) -> Candidate:
     """One sweep from each side, after which a product costs only the steps between its first and last wire."""
     masks = {wire: mask | IDENTITY for wire, mask in planner.measured(list(products.values())).items()}
-    network, path, record_sweep = planner.sweep(masks)
-    step_of = closing_steps(network, path, list(masks))
+    seconds_along = partial(_sweep_seconds, planner, products, list(masks))
+    network, path, record_sweep = planner.sweep(masks, seconds_along)
+    seconds = seconds_along(network, path)
+    if seconds == math.inf:
+        return _IMPOSSIBLE
+
+    def record() -> dict[int, Entry]:
+        sweep = record_sweep()
+        values = {}
+        for key, product in products.items():
+            closers = {factor.wires[0]: planner.closer(network, factor).tensor for factor in product}
+            values[key] = sweep.expectation(closers)
+        return values
+
+    terms = path.terms * seconds / path.seconds if path.seconds else 0.0
+    return Candidate(seconds, path.peak, terms, record)
+
+
+def _sweep_seconds(
+    planner: Planner, products: Products, wires: list[int], network: TensorNetwork, path: ContractionPath
+) -> float:
+    """The time of a shared sweep along this path, which is infinite if it does not fit."""
+    step_of = closing_steps(network, path, wires)
     if sum(path.sizes[step] for step in step_of.values()) > _KEPT_TENSORS * planner.objective.max_size:
-        return _IMPOSSIBLE  # the tensors that the two sweeps leave for each other would crowd out the rest
+        return math.inf  # the tensors that the two sweeps leave for each other would crowd out the rest
 
     steps = [[step_of[factor.wires[0]] for factor in product] for product in products.values()]
     firsts = list(map(min, steps))
@@ -196,14 +219,4 @@ def shared_sweep(planner: Planner, products: Products) -> Candidate:
         seconds += seconds_before[last + 1] - seconds_before[first] + dot_entry_seconds * path.sizes[last]
     if path.large_steps > 0:
         seconds += costs.PASSES_PER_SWEEP_TERM * costs.PASS_SECONDS * len(products)
-
-    def record() -> dict[int, Entry]:
-        sweep = record_sweep()
-        values = {}
-        for key, product in products.items():
-            closers = {factor.wires[0]: planner.closer(network, factor).tensor for factor in product}
-            values[key] = sweep.expectation(closers)
-        return values
-
-    terms = path.terms * seconds / path.seconds if path.seconds else 0.0
-    return Candidate(seconds, path.peak, terms, record)
+    return seconds

@@ -1,8 +1,9 @@
 """Find a cheap contraction path for a network, from its shape alone.
 
 A search opens with a few fixed strategies: wire by wire, as a tree of small clusters, and in time order. Unless one is
-plainly good enough, it goes on with random variants, which it refines by simulated annealing. The random numbers are
-seeded and the effort is counted, not timed, so the same circuit always gets the same plan.
+plainly good enough, it goes on with random variants, which it refines by simulated annealing: briefly at first, and
+at length if the path is slow enough to deserve more. The random numbers are seeded and the effort is counted, not
+timed, so the same circuit always gets the same plan.
 
 A strategy picks a graph of clusters, gets an order for it from `orders`, and yields the paths that `_priced` makes of
 that. Paths compare by cost, so `min` picks the best. With `split`, the graph has each two-wire block cut into a half on
@@ -24,7 +25,7 @@ from noisegrad.engine.backends.density.planning.graph import (
     merge,
     shape_of,
 )
-from noisegrad.engine.backends.density.planning.orders import anneal, grow, sweep, wire_by_wire
+from noisegrad.engine.backends.density.planning.orders import Annealing, anneal, grow, sweep, wire_by_wire
 from noisegrad.engine.backends.density.planning.paths import ContractionPath, Objective, price
 
 #: A path whose largest tensor is this many times too large is given up, since no search gains that much.
@@ -42,8 +43,8 @@ _WIDE = 1000
 #: Time order is final if it is this many times faster than the other strategies.
 _DEEP_CIRCUIT_LEAD = 16
 
-#: The most seconds of searching: for a path that is only priced, for one that is a little too large, and for one
-#: that will be recorded.
+#: The most seconds of searching: for a path that is only priced, for one that is a little too large, and for all
+#: the paths together that a plan records.
 _BRIEF_SEARCH = 0.01
 _RESCUE_SEARCH = 1.0
 _FULL_SEARCH = 2.0
@@ -51,12 +52,22 @@ _FULL_SEARCH = 2.0
 _PROGRESS = 0.97
 #: A random path is refined if it is within this factor of the best one. Otherwise the best one is.
 _WORTH_REFINING = 6
-_ANNEALING_MOVES_PER_CLUSTER = 600
+#: A search anneals briefly in its first tries, and then at length, which takes so many times as long for each try.
+#: On the cones of a deep chain, a few long and hot tries gain as much as a hundred brief ones.
+_BRIEF_ANNEALING = Annealing(600, (0.5, 1.5, 4.0))
+_LONG_ANNEALING = Annealing(6000, (4.0, 8.0, 16.0))
+_NUM_BRIEF_TRIES = 6
+_LONG_TRY_COST = 3
 _MAX_ANNEALED_CLUSTERS = 1000  # annealing keeps a square table of them
 _MAX_ANNEALED_SIZE = 1e30
 
 _OPENING_CLUSTER_SIZE = 64
 _RANDOM_CLUSTER_SIZES = 16, 64, 256, 256, 1024, 4096
+
+
+def _search_seconds(evaluation_seconds: float) -> float:
+    """The search that a plan deserves: as long as 30 evaluations of a fast one take, or 8 of a slow one."""
+    return min(0.005 + 30 * evaluation_seconds, 0.05 + 8 * evaluation_seconds, _FULL_SEARCH)
 
 
 class PathSearch:
@@ -73,18 +84,20 @@ class PathSearch:
         self, network: TensorNetwork, shape: GraphShape, num_pinned: int, objective: Objective
     ) -> None:
         self.uses = 0
+        self._share: float | None = None
         self._network = network
         self._shape = shape
         self._num_pinned = num_pinned
         self._objective = objective
         self._cached_clusters: dict[bool, Clusters] = {}
+        self._num_tries = 0
         self._spent = 0.0
         self._spent_at_last_progress = 0.0
         self.best, self._is_final = self._opening()
         if self._is_final:
             self._cached_clusters.clear()
         might_be_rescued = 1 < self.best.peak / objective.max_size < HOPELESS
-        self.improve(_RESCUE_SEARCH if might_be_rescued else _BRIEF_SEARCH)
+        self._improve(_RESCUE_SEARCH if might_be_rescued else _BRIEF_SEARCH)
 
     def _opening(self) -> tuple[ContractionPath, bool]:
         """The best path of the fixed strategies, and whether to settle for it without a random search."""
@@ -103,24 +116,37 @@ class PathSearch:
         time_order_leads = _DEEP_CIRCUIT_LEAD * in_time.seconds < best.seconds
         return min(best, in_time), time_order_leads and holds_large_state
 
-    def improve(self, max_seconds: float = _FULL_SEARCH) -> ContractionPath:
-        """Search on for as long as that is likely to pay, and give the best path."""
-        try_seconds = costs.SEARCH_SECONDS_PER_TENSOR * len(self._network.split)
-        while not self._is_final and self._is_worth_another_try(try_seconds, max_seconds):
+    def final_path(self, plan_seconds: float) -> ContractionPath:
+        """The best path after a longer search. It gets the share of searching that it has of its plan's seconds."""
+        if self._share is None:
+            own_seconds = self.uses * self.best.seconds
+            self._share = own_seconds / plan_seconds if own_seconds < plan_seconds else 1.0
+        self._improve(self._share * _FULL_SEARCH)
+        return self.best
+
+    def _improve(self, max_seconds: float) -> None:
+        """Search on for as long as that is likely to pay."""
+        while not self._is_final:
+            annealing = _BRIEF_ANNEALING
+            try_seconds = costs.SEARCH_SECONDS_PER_TENSOR * len(self._network.split)
+            if self._num_tries >= _NUM_BRIEF_TRIES:
+                annealing = _LONG_ANNEALING
+                try_seconds *= _LONG_TRY_COST
+            if not self._is_worth_another_try(try_seconds, max_seconds):
+                return
+            self._num_tries += 1
             self._spent += try_seconds
             seconds_before = self.best.seconds
             drawn = min(self._at_random(self._rng))
             start = drawn if drawn.seconds < _WORTH_REFINING * self.best.seconds else self.best
-            self.best = min(self.best, drawn, *self._annealed(start, self._rng))
+            self.best = min(self.best, drawn, *self._annealed(start, annealing, self._rng))
             if self.best.seconds < _PROGRESS * seconds_before:
                 self._spent_at_last_progress = self._spent
-        return self.best
 
     def _is_worth_another_try(self, try_seconds: float, max_seconds: float) -> bool:
         """Whether one more try stays within the time that this plan deserves, and the search still makes progress."""
         evaluation = max(self.uses, 1) * self.best.seconds
-        # As long as 30 evaluations of a fast plan take, or 8 of a slow one.
-        allowed = min(0.005 + 30 * evaluation, 0.05 + 8 * evaluation, max_seconds)
+        allowed = min(_search_seconds(evaluation), max_seconds)
         has_stalled = self._spent > 0.1 + evaluation + 4 * self._spent_at_last_progress
         return self._spent + try_seconds <= allowed and (self.best.too_large or not has_stalled)
 
@@ -165,10 +191,12 @@ class PathSearch:
             clusters, False, grow(graph, order[0], lambda i, _: direction * graph[i].time)
         )
 
-    def _annealed(self, path: ContractionPath, rng: random.Random) -> Iterator[ContractionPath]:
+    def _annealed(
+        self, path: ContractionPath, annealing: Annealing, rng: random.Random
+    ) -> Iterator[ContractionPath]:
         order = path.order
         if 2 < len(order) <= _MAX_ANNEALED_CLUSTERS and path.peak < _MAX_ANNEALED_SIZE:
-            order = anneal(path.clusters.graph, order, _ANNEALING_MOVES_PER_CLUSTER * len(order), rng)
+            order = anneal(path.clusters.graph, order, annealing, rng)
         return self._priced(path.clusters, path.split, order)
 
     def _at_random(self, rng: random.Random) -> Iterator[ContractionPath]:
