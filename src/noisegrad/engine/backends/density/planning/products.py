@@ -10,7 +10,7 @@ Products come in a dictionary, and a candidate's recording maps the same keys to
 from __future__ import annotations
 
 import math
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 
 import numpy as np
@@ -66,9 +66,10 @@ def expectations(planner: Planner, products: Products) -> Candidate:
         middle = priced[count // 2] = separate_cones(planner, groups[count // 2])
         if middle.peak > HOPELESS * planner.objective.max_size:
             return middle  # every strategy holds this cone, and the others would take much longer to refuse
-    shared = _IMPOSSIBLE
-    if count < _FEW_GROUPS or is_narrow or cone_size * count > _MIN_OVERLAP * len(planner.cones.blocks):
-        shared = _best_shared(planner, products, masks)
+    may_share = (
+        count < _FEW_GROUPS or is_narrow or cone_size * count > _MIN_OVERLAP * len(planner.cones.blocks)
+    )
+    shared = _SharedStrategies(planner, products, masks) if may_share else None
 
     # Price the separate cones in a scattered order, and give up as soon as they look slower.
     separate: list[Candidate] = []
@@ -78,10 +79,12 @@ def expectations(planner: Planner, products: Products) -> Candidate:
         separate.append(candidate)
         seconds += candidate.seconds
         guessed_total = max(seconds, seconds * count / (len(separate) + _IMAGINED_GROUPS))
-        if guessed_total > shared.seconds and planner.fits(shared):
-            return shared
+        seconds_to_beat = guessed_total if planner.fits(candidate) else math.inf
+        rival = shared.best(seconds_to_beat) if shared else _IMPOSSIBLE
+        if guessed_total > rival.seconds and planner.fits(rival):
+            return rival
         if not planner.fits(candidate):
-            return shared if shared.peak <= candidate.peak else candidate
+            return rival if rival.peak <= candidate.peak else candidate
     return together(separate, _union)
 
 
@@ -101,20 +104,41 @@ def _union(results: list[dict[int, Entry]]) -> dict[int, Entry]:
     return {key: entry for result in results for key, entry in result.items()}
 
 
-def _best_shared(planner: Planner, products: Products, masks: dict[int, int]) -> Candidate:
-    """The cheaper of one open state and one shared sweep. `masks` are those of all the products."""
-    best = _IMPOSSIBLE
-    if math.prod(len(MEMBERS[mask]) for mask in masks.values()) <= planner.objective.max_size:
-        best = open_state(planner, products)
-    # A sweep swaps the closers of single wires, so it cannot take a factor on several.
-    sweepable = {key: product for key, product in products.items() if all(len(f.wires) == 1 for f in product)}
-    search_seconds = costs.SWEEP_SEARCH_SECONDS_PER_BLOCK * len(planner.cones.blocks)
-    if len(sweepable) > 1 and (best.seconds > search_seconds or len(masks) > _SMALL_STATE):
-        rest = expectations(
-            planner, {key: product for key, product in products.items() if key not in sweepable}
-        )
-        best = planner.cheapest(best, together([shared_sweep(planner, sweepable), rest], _union))
-    return best
+class _SharedStrategies:
+    """One open state and one shared sweep, each priced when it is first needed. `masks` are those of all products."""
+
+    def __init__(self, planner: Planner, products: Products, masks: dict[int, int]) -> None:
+        self._planner = planner
+        self._products = products
+        self._num_wires = len(masks)
+        self._state_size = math.prod(len(MEMBERS[mask]) for mask in masks.values())
+
+    def best(self, seconds_to_beat: float) -> Candidate:
+        """The cheaper one. A large state has a long search, which is left out if merely writing it is too slow."""
+        if self._state_size > self._planner.objective.max_size:
+            return self._sweep
+        if self._num_wires <= _SMALL_STATE:
+            if self._state.seconds <= costs.SWEEP_SEARCH_SECONDS_PER_BLOCK * len(self._planner.cones.blocks):
+                return self._state
+        elif self._state_size * costs.PRODUCT_SECONDS > seconds_to_beat:
+            return self._sweep
+        return self._planner.cheapest(self._state, self._sweep)
+
+    @cached_property
+    def _state(self) -> Candidate:
+        return open_state(self._planner, self._products)
+
+    @cached_property
+    def _sweep(self) -> Candidate:
+        # A sweep swaps the closers of single wires, so it cannot take a factor on several.
+        sweepable = {
+            key: product for key, product in self._products.items() if all(len(f.wires) == 1 for f in product)
+        }
+        if len(sweepable) <= 1:
+            return _IMPOSSIBLE
+        others = {key: product for key, product in self._products.items() if key not in sweepable}
+        rest = expectations(self._planner, others)
+        return together([shared_sweep(self._planner, sweepable), rest], _union)
 
 
 def separate_cones(planner: Planner, group: Products) -> Candidate:
