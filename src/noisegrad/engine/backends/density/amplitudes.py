@@ -17,11 +17,10 @@ from noisegrad.engine.backends.density.tape import TensorTape
 from noisegrad.engine.backends.density.tensors import Symbolic, offsets, strides
 from noisegrad.engine.frontend.expressions.tape import ONE, Check, Entry
 
-#: The widest tables. One of symbols takes some 40 terms of the tape for each of its 4ᵏ entries.
-_MAX_SYMBOLIC_WIRES = 8
+#: The widest tables. One of symbols takes some 40 terms of the tape for each of its 4ᵏ entries. On a batch of a noisy
+#: classifier, pieces are about twice as fast on 5 wires and 3 to 60 times on 8, but they take longer to plan.
+_MAX_SYMBOLIC_WIRES = 4
 _MAX_CONSTANT_WIRES = 10
-#: The peak while a table of symbols is recorded and assembled, for each entry, as measured on 8 wires.
-_BYTES_PER_ENTRY = 1600
 
 _NONZERO_NORM = Limit("the amplitudes' squared norm", 0.0, 1e-300, np.inf)
 
@@ -35,7 +34,6 @@ def pure_state(
     parts: list[Entry],
     spare_wires: Iterator[int],
     checks: list[Check],
-    memory: float,
 ) -> list[Piece]:
     """The blocks that start the wires of `op` in the state with these parts. This may add to `checks`."""
     bra = tape.tensor({0: len(parts)}, _moderated(tape, parts))
@@ -46,16 +44,14 @@ def pure_state(
         inverse = tape.function("reciprocal", squared_norm)
         checks.append(Check(op.kind.name, _NONZERO_NORM, tape.node(squared_norm)))
     ket = tape.contract(bra, tape.scalar(inverse))
-    if fits_a_table(bra, len(op.wires), memory):
+    if fits_a_table(bra, len(op.wires)):
         return [(op.wires, _table(tape, ket, bra, len(op.wires)))]
     return list(_pieces(ket, bra, op.wires, spare_wires))
 
 
-def fits_a_table(amplitudes: Symbolic, num_wires: int, memory: float) -> bool:
-    """Whether the state is narrow enough for one table, within a budget of `memory` bytes."""
-    if amplitudes.is_constant:
-        return num_wires <= _MAX_CONSTANT_WIRES
-    return num_wires <= _MAX_SYMBOLIC_WIRES and _BYTES_PER_ENTRY * 4**num_wires <= memory
+def fits_a_table(amplitudes: Symbolic, num_wires: int) -> bool:
+    """Whether the state is narrow enough for one table."""
+    return num_wires <= (_MAX_CONSTANT_WIRES if amplitudes.is_constant else _MAX_SYMBOLIC_WIRES)
 
 
 def _moderated(tape: TensorTape, parts: list[Entry]) -> list[Entry]:

@@ -8,7 +8,6 @@ parameters, such as cos θ. Measurement and feedback arrive here as channels on 
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -63,20 +62,18 @@ def lower(
     operations: Sequence[Operation],
     num_wires: int,
     read: Iterable[int] = (),
-    memory: float = math.inf,
     snapshots: Collection[int] = (),
 ) -> Lowered:
     """Turn operations into blocks, and find the places of the `snapshots` with these marks.
 
-    A block starts every wire, and every bit that an operation uses or that is among the wires `read`. The budget
-    `memory`, in bytes, decides how a state is made from amplitudes.
+    A block starts every wire, and every bit that an operation uses or that is among the wires `read`.
     """
     checks = limit_checks(tape, operations)
     steps = deferred(_with_stops(operations, snapshots) if snapshots else operations)
     # The symbolic features come first, so that the tape can gather their sines and roots into a few instructions.
     symbolic_features = [_features(tape, op) if _has_symbols(op) else None for op in steps]
 
-    lowering = _Lowering(tape, checks, memory)
+    lowering = _Lowering(tape, checks)
     prepared = {wire for op in steps if op.kind.is_preparation for wire in op.wires}
     used = {wire for op in steps for wire in op.wires}.union(read)
     bits = sorted(wire for wire in used if wire >= FIRST_BIT)
@@ -110,12 +107,11 @@ def _features(tape: TensorTape, op: Operation) -> list[Entry]:
 class _Lowering:
     """The list of blocks as it grows."""
 
-    def __init__(self, tape: TensorTape, checks: list[Check], memory: float) -> None:
+    def __init__(self, tape: TensorTape, checks: list[Check]) -> None:
         self.blocks: list[Block] = []
         self.stops: dict[Any, int] = {}
         self._tape = tape
         self._checks = checks
-        self._memory = memory
         self._last_block: dict[int, int] = {}  # on each wire
         self._bases: dict[Kind, Symbolic] = {}
         self._constant_matrices: dict[tuple, Symbolic] = {}
@@ -134,9 +130,7 @@ class _Lowering:
             return
         if op.kind.takes_amplitudes:
             parts = features or _features(self._tape, op)
-            pieces = amplitudes.pure_state(
-                self._tape, op, parts, self._spare_wires, self._checks, self._memory
-            )
+            pieces = amplitudes.pure_state(self._tape, op, parts, self._spare_wires, self._checks)
             for wires, matrix in pieces:
                 self.append(Block(wires, matrix))
             return
