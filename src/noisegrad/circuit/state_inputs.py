@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
+from noisegrad._util.blas import one_blas_thread
 from noisegrad.circuit import paulis, states
 from noisegrad.circuit.operation import Operation, parameters_of
 from noisegrad.circuit.outputs import Output, Value
@@ -62,13 +63,16 @@ class StateInputs(NamedTuple):
         """The rows for states, or for directions in which they move, after any leading axes. Nothing is checked."""
         if self.form == "density":
             batch_shape = array.shape[:-2]
-            return paulis.expectations(array, len(batch_shape)).reshape(*batch_shape, self.shape[0] ** 2)
+            with one_blas_thread():
+                tables = paulis.expectations(array, len(batch_shape))
+            return tables.reshape(*batch_shape, self.shape[0] ** 2)
         return np.concatenate([array.real, array.imag], axis=-1, dtype=float)
 
     def checked_rows(self, array: np.ndarray) -> np.ndarray:
         """The rows for states, which must be physical."""
         if self.form == "density":
-            states.check_density("The inputs", array)
+            with one_blas_thread():
+                states.check_density("The inputs", array)
         return self.rows(array)
 
     def check_rows(self, rows: np.ndarray) -> None:
@@ -77,12 +81,14 @@ class StateInputs(NamedTuple):
             subject = (
                 f"The inputs are no matrices of shape {self.shape}, so they are read as Pauli expectations"
             )
-            states.check_density(subject, paulis.density_matrices(rows))
+            with one_blas_thread():
+                states.check_density(subject, paulis.density_matrices(rows))
 
     def gradient(self, d_rows: np.ndarray) -> np.ndarray:
         """The complex gradient for states, from that for their rows."""
         if self.form == "density":
-            return self.shape[0] * paulis.density_matrices(d_rows)
+            with one_blas_thread():
+                return self.shape[0] * paulis.density_matrices(d_rows)
         real, imaginary = np.split(d_rows, 2, axis=-1)
         return real + 1j * imaginary
 

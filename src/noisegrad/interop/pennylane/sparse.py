@@ -22,6 +22,7 @@ import scipy.linalg
 import scipy.sparse
 from pennylane.pauli import PauliSentence, PauliWord
 
+from noisegrad._util.blas import one_blas_thread
 from noisegrad.circuit import checks
 from noisegrad.errors import NoisegradError, TooLargeError
 
@@ -90,7 +91,8 @@ def _coefficients(
         column = by_x[:, x : x + 1]
         if abs(column.data).sum() <= cutoff * size:  # what rounding left of entries that cancel
             continue
-        sums = _walsh_hadamard(column.toarray().ravel())
+        with one_blas_thread():
+            sums = _walsh_hadamard(column.toarray().ravel())
         z_masks = np.flatnonzero(abs(sums) > cutoff * size)
         num_ys = sum(z_masks >> bit & 1 for bit in range(x.bit_length()) if x >> bit & 1)
         yield x, z_masks, _POWERS_OF_I[num_ys % 4] * sums[z_masks] / size

@@ -4,7 +4,7 @@ The way back needs the tape of the way forward, which grows with the depth. Wher
 into *segments*. Only the chain at the start of each is kept, and a segment runs again just before it is undone. That
 takes one more evolution in all, and changes no number.
 
-Call these functions under `lapack.one_blas_thread()`.
+Call these functions under `one_blas_thread()`.
 """
 
 from __future__ import annotations

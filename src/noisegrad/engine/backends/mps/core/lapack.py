@@ -6,16 +6,12 @@ flat array, stored row by row, with real or complex entries. LAPACK stores colum
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.extending import get_cython_function_address, intrinsic
-from threadpoolctl import ThreadpoolController
 
 from noisegrad.engine.runtime.jit import outlined
 from noisegrad.engine.runtime.llvm import BYTE
@@ -123,31 +119,3 @@ def form_orthonormal_rows(
 ) -> None:
     """Replace the first rows of a factorised matrix by those of Q."""
     _ungqr(matrix, (columns, rows, rows, matrix, columns, scales, work, len(work), 0))
-
-
-class _BlasThreads:
-    """The setting is one for the whole process, so the first caller to come sets it and the last to leave resets it."""
-
-    def __init__(self) -> None:
-        self._controller = ThreadpoolController()
-        self._lock = threading.Lock()
-        self._callers = 0
-        self._limit = ExitStack()
-
-    @contextmanager
-    def only_one(self) -> Iterator[None]:
-        """Hold BLAS to one thread. More would slow such small matrices down, and change the rounding."""
-        with self._lock:
-            if not self._callers:
-                self._limit.enter_context(self._controller.limit(limits=1, user_api="blas"))
-            self._callers += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._callers -= 1
-                if not self._callers:
-                    self._limit.close()
-
-
-one_blas_thread = _BlasThreads().only_one

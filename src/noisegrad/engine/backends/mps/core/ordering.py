@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from noisegrad.engine.backends.mps.core.lapack import one_blas_thread
+from noisegrad._util.blas import one_blas_thread
 
 #: The spectral orders take a dense eigendecomposition, whose time grows as the cube of the wires.
 _MAX_SPECTRAL_WIRES = 600

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from noisegrad._util.blas import one_blas_thread
 from noisegrad._util.memory import readable
 from noisegrad.engine.api import NOTHING, Call, ErrorParts, Gradients, Method, Plan, Problem
-from noisegrad.engine.backends.mps.core.lapack import one_blas_thread
 from noisegrad.engine.backends.mps.operator import costs
 from noisegrad.engine.backends.mps.operator.accuracy import ROUNDING, error_of
 from noisegrad.engine.backends.mps.operator.evaluation import UNDAMPED, Damping, Evaluation, damping_for

@@ -9,10 +9,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from noisegrad._util.blas import one_blas_thread
 from noisegrad._util.memory import readable
 from noisegrad.engine.api import NOTHING, Call, GaveUp, Problem
 from noisegrad.engine.backends.mps.core.evolution import Segments
-from noisegrad.engine.backends.mps.core.lapack import one_blas_thread
 from noisegrad.engine.backends.mps.state.accuracy import TruncationErrors
 from noisegrad.engine.backends.mps.state.case import Case
 from noisegrad.engine.backends.mps.state.compiled_cone import LoweredCone
