@@ -358,6 +358,9 @@ def test_plans_are_reused_for_new_values_and_never_for_new_structure():
         ([qml.RX(np.nan, 0)], "NaN"),
         ([qml.RX(np.ones(2), 0), qml.RY(np.ones(3), 0)], "batch sizes"),
         ([qml.QubitUnitary(np.ones((2, 2)), 0)], "not unitary"),
+        ([qml.QubitUnitary(np.ones((16, 16)), range(4))], "not unitary"),
+        ([qml.QubitDensityMatrix(np.diag([1.5, -0.5]), 0)], "eigenvalue below 0"),
+        ([qml.QubitDensityMatrix(np.eye(4) / 4, 0)], "takes a 2×2 matrix"),
     ],
 )
 def test_bad_circuits_are_refused(operations, message):
@@ -406,6 +409,48 @@ def test_a_new_constant_matrix_needs_no_new_plan():
         assert_same(*on_both(functools.partial(circuit, seed), wires=3))
         plans.add(len(models.compiled.cache))
     assert len(plans) == 1
+
+
+@pytest.mark.parametrize("wires", [[3, 0, 4, 1], [4, 2, 0, 1, 3]], ids=len)
+def test_a_new_wide_unitary_or_density_matrix_needs_no_new_plan(wires):
+    def circuit(seed):
+        qml.QubitDensityMatrix(unitary(4, seed) @ mixed_state(4) @ unitary(4, seed).conj().T, range(4))
+        scramble(range(5))
+        qml.QubitUnitary(unitary(len(wires), seed).round(5), wires)  # It is applied as it was typed.
+        qml.CRX(0.4, [0, 2])
+        return qml.probs([0, 1]), qml.expval(qml.Y(3)), qml.density_matrix([2, 4])
+
+    plans = set()
+    for seed in (1, 2):
+        assert_same(*on_both(functools.partial(circuit, seed), wires=5))
+        plans.add(len(models.compiled.cache))
+    assert len(plans) == 1
+
+
+def test_a_wide_unitary_under_shots_and_postselection():
+    def circuit(measure):
+        qml.StronglyEntanglingLayers(np.linspace(0, 3, 12).reshape(1, 4, 3), range(4))
+        qml.measure(1, postselect=1)
+        qml.QubitUnitary(unitary(4), [2, 0, 3, 1])
+        return measure([3, 0])
+
+    ours, theirs = (
+        qml.QNode(circuit, qml.device(name))(qml.probs) for name in ("noisegrad.mixed", "default.qubit")
+    )
+    assert_same(ours, theirs)
+    sampled = qml.QNode(circuit, qml.device("noisegrad.mixed", seed=0), shots=40_000)(qml.probs)
+    assert_same(sampled, ours, atol=0.02)
+
+
+def test_a_batch_of_density_matrices_on_seven_wires():
+    def circuit(matrices):
+        qml.QubitDensityMatrix(matrices, range(7))
+        scramble(range(7))
+        return qml.expval(qml.Y(2) @ qml.X(6))
+
+    matrices = np.array([mixed_state(7), mixed_state(7).conj()])
+    ours, theirs = (qml.QNode(circuit, qml.device(f"{name}.mixed")) for name in ("noisegrad", "default"))
+    assert_same(ours(matrices), np.array([theirs(matrix) for matrix in matrices]))
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "pauli:0.1"}, {"tolerance": 0.05}], ids=str)

@@ -132,6 +132,7 @@ def test_a_traced_channel_and_a_traced_density_matrix():
         lambda x: qml.SpecialUnitary(x[:15], [1, 0]),
         lambda x: qml.DiagonalQubitUnitary(torch.exp(1j * x), range(5)),
         lambda x: qml.ControlledQubitUnitary(qml.RY.compute_matrix(x[9]), [1, 0]),
+        lambda x: qml.QubitUnitary(torch.matrix_exp(1j * torch.outer(x, x).sin()), [4, 0, 2, 1, 3]),
         lambda x: qml.BlockEncode(x[:4].reshape(2, 2), [0, 1]),
     ],
 )
@@ -144,6 +145,22 @@ def test_gates_with_trainable_arrays(gate):
     x = torch.linspace(0.3, 1, 32, dtype=torch.float64).square().requires_grad_()
     qnodes = (qml.QNode(circuit, qml.device(name)) for name in ("noisegrad.mixed", "default.mixed"))
     torch.testing.assert_close(*(torch.autograd.grad(qnode(x), x) for qnode in qnodes))
+
+
+def test_the_gradient_for_each_entry_of_a_wide_unitary_also_with_snapshots():
+    def circuit(matrix):
+        qml.AngleEmbedding(np.arange(1.0, 5), range(4), rotation="Y")
+        qml.Snapshot("before", qml.expval(qml.Z(0)))
+        qml.QubitUnitary(matrix, [1, 3, 0, 2])
+        qml.Snapshot("after", qml.expval(qml.X(1)))
+        return qml.expval(qml.Z(0))
+
+    def gradient(device):
+        snapshots = qml.snapshots(qml.QNode(circuit, qml.device(device), diff_method="backprop"))
+        return qml.grad(lambda matrix: sum(snapshots(matrix).values()))(rotation)
+
+    rotation = pnp.array(np.linalg.qr(RNG.normal(size=(16, 16)))[0])
+    np.testing.assert_allclose(gradient("noisegrad.mixed"), gradient("default.qubit"), atol=1e-10)
 
 
 def test_parametrized_evolution():

@@ -49,15 +49,17 @@ class MixedDevice(Device):
 
     | Operator | Constant | Trainable, or traced by `jit` |
     |---|---|---|
-    | `QubitUnitary` | No limit; slow from 5 | 4; under `qml.cond`, 2 |
+    | `QubitUnitary` | No limit; slow from 7 | 6; under `qml.cond`, 2 |
     | `QubitChannel` | 5 | 4; under `qml.cond`, 2 |
     | `StatePrep`, `AmplitudeEmbedding` | No limit; slow from 21 | 20 |
-    | `QubitDensityMatrix`, `Hermitian` | 10 | 5 |
+    | `QubitDensityMatrix` | 10 | 10 |
+    | `Hermitian` | 10 | 5 |
     | `SparseHamiltonian` | 10; no limit if it is a sum of up to 100,000 Pauli words | None |
 
-    A batch of constants that is wider than the last column runs one sample at a time. A new constant matrix makes
-    a new plan, unless it is a unitary or channel on up to 3 wires, or a Hermitian on 2, in a circuit of up to 8
-    (5 without noise). Past 8 wires, a matrix that is nearly unitary counts as the nearest unitary.
+    A batch of constant unitaries on over 4 wires, or states on over 20, runs one sample at a time. A new constant
+    matrix makes a new plan, unless it is a density matrix, a unitary on up to 6 wires, a channel on 3 or a Hermitian on
+    2, in a circuit of up to 8 (5 without noise). Past 8 wires, a matrix that is nearly unitary counts as the nearest
+    unitary.
 
     Args:
         wires: A number of wires or their labels. If None, a circuit may use any.

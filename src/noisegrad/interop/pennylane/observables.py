@@ -30,6 +30,8 @@ Terms: TypeAlias = list[tuple[Any, Product]]
 
 _LETTERS = {qml.X: "X", qml.Y: "Y", qml.Z: "Z"}
 _MAX_TRACED_WIRES = 5  # A traced matrix takes an output for each of its 4^wires Pauli strings.
+# So many wires of a matrix turn into Paulis in one product, by a matrix of 16^wires numbers.
+_WIRES_PER_PRODUCT = 3
 _FEW_TERMS = 16  # whose square is quick to work out pair by pair, on any number of wires
 
 
@@ -141,8 +143,16 @@ def _matrix(obs: Operator) -> Any:
 def pauli_traces(matrix: Any, bridge: ModuleType) -> Any:
     """tr(P·matrix) for each Pauli string P: shape (..., 2^wires, 2^wires) becomes (..., 4^wires)."""
     *batch, size, _ = matrix.shape
-    flat = qml.math.reshape(bridge.array(matrix, complex_valued=True), (*batch, size * size))
-    return qml.math.real(flat @ bridge.array(paulis.columns(size).conj(), complex_valued=True))
+    table = bridge.array(matrix, complex_valued=True)
+    remaining = size
+    while remaining > 1:
+        # The first few remaining bits of the row and of the column turn into Paulis, which go to the end.
+        side = min(remaining, 2**_WIRES_PER_PRODUCT)
+        remaining //= side
+        table = qml.math.reshape(table, (math.prod(batch), side, remaining, side, remaining, -1))
+        table = qml.math.reshape(qml.math.transpose(table, (0, 2, 4, 5, 1, 3)), (-1, side * side))
+        table = table @ bridge.array(paulis.columns(side).conj(), complex_valued=True)
+    return qml.math.real(qml.math.reshape(table, (*batch, size * size)))
 
 
 def constant_terms(summands: Terms, bridge: ModuleType) -> tuple[tuple[float, Product], ...]:

@@ -19,6 +19,7 @@ import pennylane as qml
 from pennylane.devices.default_mixed import DEFAULT_MIXED_GATES
 from pennylane.operation import Channel, Operator, StatePrepBase
 
+from noisegrad._util.blas import one_blas_thread
 from noisegrad.circuit import checks, paulis, states
 from noisegrad.engine import Estimate
 from noisegrad.errors import NoisegradError
@@ -43,11 +44,12 @@ SIMPLE = frozenset([
 _PAULI_BASIS_CHANGES = (qml.H, qml.S, qml.Z)
 
 # A matrix that is differentiated, broadcast or traced by jit takes a symbol for each number that describes it:
-# 16^wires for a channel, and 4^wires for a density matrix.
+# 16^wires for a channel, and twice 4^wires for a unitary.
 _MAX_VARIABLE_MAP_WIRES = 4
-_MAX_VARIABLE_DENSITY_WIRES = 5
+_MAX_VARIABLE_UNITARY_WIRES = 6
 _MAX_CONSTANT_CHANNEL_WIRES = 5
-# Up to these sizes constants are run-time values too. Each call then costs more, but new ones need no new plan.
+# Up to these sizes, and that of a variable unitary, constants are run-time values too. Each call then costs more, but
+# new ones need no new plan.
 _RUN_TIME_MATRIX_WIRES = 3
 _RUN_TIME_STATE_WIRES = 14
 # Circuits up to these sizes cost more to plan than to run. A larger one without noise is worth a plan for the state
@@ -84,6 +86,7 @@ class Recording:
         bridge: The module in `interop.bridges` for the framework that the values belong to.
         bits: The bit that each mid-circuit measurement writes.
         steps_before_snapshots: How many steps come before each `qml.Snapshot`.
+        rescales_after_snapshot: Whether a norm, by which all results are multiplied, comes after a snapshot.
     """
 
     def __init__(
@@ -94,11 +97,12 @@ class Recording:
         self.method = settings.method
         self.bits = mid_circuit.MeasuredBits()
         self.steps_before_snapshots: list[int] = []
+        self.rescales_after_snapshot = False
         self._operations = operations
         self._steps: list[tuple] = []
         self._weights = _Values()
         self._inputs = _Values()
-        self._squared_norms: list[Any] = []  # of the prepared states
+        self._squared_norms: list[Any] = []  # of the states and matrices that the engine normalises
         self._under_condition = False
         self._awaits_noise = settings.noise is not None
         self._extend(operations)
@@ -129,9 +133,16 @@ class Recording:
     @functools.cached_property
     def is_small(self) -> bool:
         """Whether planning costs more than running, so that even constant matrices are best left to run time."""
-        noisy = any(isinstance(op, Channel) for op in self._operations)
+        noisy = any(isinstance(op, Channel | qml.QubitDensityMatrix) for op in self._operations)
         labels = {label for op in self._operations for label in op.wires.labels}
         return self.method.exact and len(labels) <= (_SMALL_NOISY_WIRES if noisy else _SMALL_PURE_WIRES)
+
+    @functools.cached_property
+    def _takes_new_wires(self) -> bool:
+        """Whether a constant may add wires. A noise model allows none, and snapshots would have to carry them all."""
+        return self.settings.noise is None and not any(
+            isinstance(op, qml.Snapshot) for op in self._operations
+        )
 
     def arguments(self) -> tuple[Any, Any]:
         """The model's weights, and its inputs of shape (batch, inputs), which are None without broadcasting."""
@@ -258,7 +269,7 @@ class Recording:
         for position in range(first_step, len(self._steps)):
             build, labels, *details = self._steps[position]
             is_wide_map = build is steps.variable_map and len(labels) > steps.MAX_TRANSFER_WIRES
-            if is_wide_map or build in (steps.mixed_state, steps.pure_state):
+            if is_wide_map or build in (steps.mixed_state, steps.pure_state, steps.variable_unitary):
                 raise NoisegradError(
                     f"{op.base.name} cannot be under qml.cond: a condition takes no state, and trainable matrices "
                     f"on at most {steps.MAX_TRANSFER_WIRES} wires."
@@ -292,30 +303,56 @@ class Recording:
         varies = any(self._varies(matrix, 2) for matrix in kraus)
         is_noisy_gate = self._awaits_noise and not isinstance(op, Channel)
         self._refuse_hidden_from_noise(op, varies and is_noisy_gate)
+        is_wide_unitary = len(kraus) == 1 and len(op.wires) > _RUN_TIME_MATRIX_WIRES
         if varies:
-            _check_variable(op, _MAX_VARIABLE_MAP_WIRES)
-            self._add_vector(steps.variable_map, op, _flat_transfer_matrix(kraus, self.bridge))
+            _check_variable(op, _MAX_VARIABLE_UNITARY_WIRES if is_wide_unitary else _MAX_VARIABLE_MAP_WIRES)
+            if is_wide_unitary:
+                self._add_wide_unitary(op, kraus[0])
+            else:
+                self._add_vector(steps.variable_map, op, _flat_transfer_matrix(kraus, self.bridge))
             return
         if len(kraus) > 1:
             checks.count(f"The number of wires of {op.name}", len(op.wires), 1, _MAX_CONSTANT_CHANNEL_WIRES)
-        if (
-            len(op.wires) > _RUN_TIME_MATRIX_WIRES
-            or self._under_condition
-            or is_noisy_gate
-            or not self.is_small
-        ):
+        max_wires = _RUN_TIME_MATRIX_WIRES
+        if is_wide_unitary and self._takes_new_wires:
+            max_wires = _MAX_VARIABLE_UNITARY_WIRES
+        if len(op.wires) > max_wires or self._under_condition or is_noisy_gate or not self.is_small:
             self._add_constant(steps.constant_map, op, kraus)
             return
         stack = _complex_stack(kraus)
         steps.check_trace_preserving(stack, op.wires.labels)
-        self._add_vector(steps.variable_map, op, self.bridge.array(paulis.transfer(stack).ravel()))
+        if is_wide_unitary:
+            self._add_wide_unitary(op, stack[0])
+        else:
+            self._add_vector(steps.variable_map, op, self.bridge.array(paulis.transfer(stack).ravel()))
+
+    def _add_wide_unitary(self, op: Operator, matrix: Any) -> None:
+        *batch, size, _ = matrix.shape
+        entries = qml.math.reshape(self.bridge.array(matrix, complex_valued=True), (*batch, size * size))
+        parts = _real_and_imaginary_parts(entries, self.bridge)
+        self._add_vector(steps.variable_unitary, op, parts)
+        self._add_squared_norm(qml.math.sum(parts**2, axis=-1) / size)
+
+    def _add_squared_norm(self, squared_norm: Any) -> None:
+        self._squared_norms.append(squared_norm)
+        self.rescales_after_snapshot |= bool(self.steps_before_snapshots)
 
     def _add_mixed_state(self, op: Operator) -> None:
-        if self._varies(op.data[0], 2):
-            _check_variable(op, _MAX_VARIABLE_DENSITY_WIRES)
-            self._add_vector(steps.mixed_state, op, pauli_traces(op.data[0], self.bridge))
-        else:
+        (matrix,) = op.data
+        size = 2 ** len(op.wires)
+        if matrix.shape[-2:] != (size, size):
+            raise NoisegradError(
+                f"{op.name} on {len(op.wires)} wires takes a {size}×{size} matrix, not shape {tuple(matrix.shape)}."
+            )
+        if not self._varies(matrix, 2) and not self.is_small:
             self._add_constant(steps.mixed_state, op, op.data)
+            return
+        _check_variable(op, checks.MAX_DENSE_WIRES)
+        with one_blas_thread():
+            if not self.bridge.is_traced(matrix):
+                states.check_density(op.name, _complex_stack(op.data))
+            expectations = pauli_traces(matrix, self.bridge)
+        self._add_vector(steps.mixed_state, op, expectations)
 
     def _add_pure_state(self, op: Operator) -> None:
         num_wires = len(op.wires)
@@ -339,7 +376,7 @@ class Recording:
             self._add_vector(steps.pure_state, op, parts)
         else:
             self._add_constant(steps.pure_state, op, [vector])
-        self._squared_norms.append(qml.math.sum(parts**2, axis=-1))
+        self._add_squared_norm(qml.math.sum(parts**2, axis=-1))
 
 
 def is_too_wide_to_broadcast(op: Operator) -> bool:

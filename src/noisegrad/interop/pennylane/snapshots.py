@@ -18,7 +18,7 @@ _MAX_PURE_WIRES = 8
 
 def can_share(operations: Sequence[Operator], recording: Recording) -> bool:
     """Whether one model can serve the snapshots among these operations, which `recording` holds."""
-    if not recording.method.exact or recording.settings.readout_error:
+    if not recording.method.exact or recording.settings.readout_error or recording.rescales_after_snapshot:
         return False
     has_begun = False
     for op in operations:

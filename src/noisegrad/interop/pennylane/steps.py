@@ -44,6 +44,8 @@ _TRACE_TOLERANCE = 1e-3  # It admits matrices that were typed to three decimals.
 
 # Sums a wire against its partner, Pauli by Pauli, and leaves the result in the identity's place.
 _JOIN = Kind("join", "channel", basis=np.outer(np.eye(16)[0], np.eye(4))[None])
+# The same against a transposed matrix, in which Y has the other sign.
+_JOIN_TRANSPOSED = Kind("join", "channel", basis=np.outer(np.eye(16)[0], np.diag([1, 1, -1, 1]))[None])
 
 
 class SymbolCount(NamedTuple):
@@ -228,6 +230,22 @@ def variable_map(builder: CircuitBuilder, labels: tuple, slot: VectorSlot) -> No
     builder.circuit.append(Operation(states.preparation("density", 2 * num_wires), entries, rows + columns))
     for pair in zip(builder.wires(labels), columns):
         builder.circuit.append(Operation(_JOIN, (), pair))
+    builder.wire_of.update(zip(labels, rows))
+
+
+def variable_unitary(builder: CircuitBuilder, labels: tuple, slot: VectorSlot) -> None:
+    """A unitary U whose entries are symbols, the real and perhaps imaginary parts. Its transfer matrix has many more.
+
+    The entries of U, taken as amplitudes, are its Choi state. That state's expectation of P ⊗ Qᵀ is the entry (P, Q)
+    of the transfer matrix, so it is joined to the old wires as in `variable_map`.
+    """
+    entries = builder.next_vector(slot)
+    rows = builder.new_wires(len(labels))
+    columns = builder.new_wires(len(labels))
+    size = 4 ** len(labels)
+    builder.circuit.prepare(entries[:size], rows + columns, imaginary=entries[size:] or None)
+    for pair in zip(builder.wires(labels), columns):
+        builder.circuit.append(Operation(_JOIN_TRANSPOSED, (), pair))
     builder.wire_of.update(zip(labels, rows))
 
 
