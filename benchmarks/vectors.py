@@ -22,14 +22,15 @@ COUNT = 128
 
 def model_of(workload, **settings):
     if workload.name == "molecule":
+        hamiltonian = observable(workload)
 
         @qml.qnode(qml.device("default.qubit", wires=workload.wires))
         def energy(weights):
             operations(workload, weights, ())
-            return qml.expval(observable(workload))
+            return qml.expval(hamiltonian)
 
         circuit = ng.from_pennylane(energy, weights=workload.weights.shape)
-        return ng.Model(circuit, ng.from_pennylane(observable(workload)), **settings)
+        return ng.Model(circuit, ng.from_pennylane(hamiltonian), **settings)
     circuit = ng.Circuit(workload.wires)
     symbols = {"w": circuit.weights(len(workload.weights)), "x": circuit.inputs(workload.inputs.shape[1])}
     for name, wires, parameter in workload.operations:
