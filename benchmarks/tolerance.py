@@ -33,7 +33,7 @@ THRESHOLDS = 1e-2, 3e-3, 1e-3
 TOLERANCES = 0.1, 0.03, 0.01
 
 #: A projector on 16 wires can take Pauli propagation minutes and gigabytes. Past this budget it counts as refused.
-MEMORY = "500MB"
+MEMORY = 500 * 2**20
 
 
 def timed(function, *arguments, **keywords):

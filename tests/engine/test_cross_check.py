@@ -230,6 +230,24 @@ def test_the_one_hard_row_of_a_batch_is_covered(rows, hard_row):
     assert np.all(abs(result.value - (1 - 2 * is_one)) <= result.error + 1e-6)
 
 
+@pytest.mark.parametrize("output", [ng.Zeros(range(4)), ng.Log(ng.Zeros(range(4)))])
+def test_a_try_that_is_broken_off_still_counts_its_work(output, monkeypatch):
+    broken_off = []
+    retry = candidate.Candidate.retry
+
+    def recorded(self, progress):
+        broken_off.append(self.last_cost)
+        retry(self, progress)
+
+    monkeypatch.setattr(candidate.Candidate, "retry", recorded)
+    monkeypatch.setattr(panel, "FIRST_TRIES", [ng.MPS(8)])
+    circuit = ng.ansatz.lattice(36, 20, "grid")
+    weights = np.random.default_rng(0).uniform(-3, 3, circuit.weight_shape)
+    with pytest.raises(ng.TooLargeError):
+        ng.Model(circuit, output, tolerance=1e-3).estimate(weights)
+    assert broken_off and min(broken_off) > 0
+
+
 def test_a_first_try_that_overruns_its_plan_makes_way_for_the_others(monkeypatch):
     tries = []
     attempt = candidate.Candidate.attempt

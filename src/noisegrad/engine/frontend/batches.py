@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from noisegrad.engine.api import NOTHING, Backend, Call, ErrorParts, Gradients, Method, Plan, Problem
+from noisegrad.engine.frontend.charging import charged_to
 
 #: The share of the budget for arrays that have a row for each sample. The states get the rest.
 SAMPLES_SHARE = 0.25
@@ -100,10 +101,8 @@ class SampleBatches:
                 part = call.part(runs, slice(first_sample, first_sample + max_rows))
                 start = first_run * samples + first_sample
                 stop = start + part.runs * (part.samples or 1)
-                try:
+                with charged_to(call, part):
                     yield _Batch(part, runs, slice(start, stop), slice(start * width, stop * width))
-                finally:
-                    call.spent += part.spent
 
 
 def _add_to(totals: tuple[np.ndarray, ...], gradients: Gradients) -> None:

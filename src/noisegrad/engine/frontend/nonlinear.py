@@ -15,6 +15,7 @@ import numpy as np
 
 from noisegrad.circuit import I, Log, Observable, Output, Value, num_columns
 from noisegrad.engine.api import NOTHING, Call, ErrorParts, Gradients, Method, Plan, Problem, Simulation
+from noisegrad.engine.frontend.charging import charged_to
 from noisegrad.engine.frontend.expressions import Expressions
 
 
@@ -75,10 +76,9 @@ class NonlinearOutputs:
         inner = call.part()
         linear = self._table(call)
         linear_errors = np.empty(linear.size)
-        parts = self.linear.estimate(inner, linear.ravel(), linear_errors) or ErrorParts.usual(
-            call.method, linear_errors
-        )
-        call.spent += inner.spent
+        with charged_to(call, inner):
+            parts = self.linear.estimate(inner, linear.ravel(), linear_errors)
+        parts = parts or ErrorParts.usual(call.method, linear_errors)
         self._fill(call, linear, outputs)
         if call.method.exact:
             errors[:] = 0
@@ -125,8 +125,8 @@ class NonlinearOutputs:
 
     def _forward_pass(self, call: Call, keep: bool) -> _ForwardPass:
         inner, linear = call.part(), self._table(call)
-        self.linear.forward(inner, linear.ravel(), keep)
-        call.spent += inner.spent
+        with charged_to(call, inner):
+            self.linear.forward(inner, linear.ravel(), keep)
         return _ForwardPass(inner, linear)
 
     def _log_arguments(self, call: Call, linear: np.ndarray) -> np.ndarray:

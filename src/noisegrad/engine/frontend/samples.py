@@ -14,6 +14,7 @@ import numpy as np
 
 from noisegrad.circuit import Probabilities, Samples
 from noisegrad.engine.api import NOTHING, Call, Gradients, Method, Plan, Problem, Simulation
+from noisegrad.engine.frontend.charging import charged_to
 from noisegrad.errors import NoisegradError, TooLargeError
 
 
@@ -60,21 +61,21 @@ class SamplesFromProbabilities:
     def forward(self, call: Call, outputs: np.ndarray, keep: bool) -> None:
         inner = self._call_for_probabilities(call)
         probabilities = np.empty(self._num_outcomes)
-        self._backend.forward(inner, probabilities, False)
-        call.spent += inner.spent
+        with charged_to(call, inner):
+            self._backend.forward(inner, probabilities, False)
         self._draw(call, probabilities, outputs)
 
     def estimate(self, call: Call, outputs: np.ndarray, errors: np.ndarray) -> None:
         """The errors of each shot's wires add up to the error of the whole distribution."""
         inner = self._call_for_probabilities(call)
         probabilities = np.empty(self._num_outcomes)
-        if isinstance(self._backend, EstimatesDistributions):
-            total_error = self._backend.estimate_distribution(inner, probabilities)
-        else:
-            separate_errors = np.empty(self._num_outcomes)
-            self._backend.estimate(inner, probabilities, separate_errors)
-            total_error = separate_errors.sum()
-        call.spent += inner.spent
+        with charged_to(call, inner):
+            if isinstance(self._backend, EstimatesDistributions):
+                total_error = self._backend.estimate_distribution(inner, probabilities)
+            else:
+                separate_errors = np.empty(self._num_outcomes)
+                self._backend.estimate(inner, probabilities, separate_errors)
+                total_error = separate_errors.sum()
         self._draw(call, probabilities, outputs)
         errors[:] = total_error * call.samples / len(errors)
 

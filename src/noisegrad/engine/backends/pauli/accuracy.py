@@ -37,7 +37,8 @@ class Parts(NamedTuple):
     heavy_loss: Any
 
 
-#: `benchmarks/tolerance.py families --refit` fits these.
+#: `benchmarks/tolerance.py families --refit` fits these anew. On its small circuits most come out smaller, and
+#: `blind` and `loss` near 0. The larger ones stay, since a miss does more harm than a wide error.
 WEIGHTS = Parts(drift=2.0, change=1.5, scatter=0.17, blind=0.7, aligned=0.03, loss=0.37, heavy_loss=0.63)
 
 #: The ratio of one threshold to the next. A larger one makes the looser run cheaper, and its change less telling.

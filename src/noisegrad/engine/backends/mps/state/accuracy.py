@@ -25,8 +25,8 @@ import numpy as np
 
 from noisegrad.engine.backends.mps.state.case import Adjoint, Case
 
-# These weights trade coverage against width. Each belongs to the field of `Terms` with the same name. They are from
-# `benchmarks/tolerance.py families --refit`, except that the first is kept ten times as large as fitted: it is all
+# These weights trade coverage against width. Each belongs to the field of `Terms` with the same name. They are
+# about or above what `benchmarks/tolerance.py families --refit` gives. The first is kept far above it, since it is all
 # that is left of the error of an output that shows no signal and no effects.
 _BASE_WEIGHT = 0.1
 _SIGNAL_WEIGHT = 2.6
