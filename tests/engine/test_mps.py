@@ -334,3 +334,26 @@ def test_training_follows_the_exact_method():
     task = ng.GroundState(brickwork(6, 2), mean_z(6) + ng.X(2) @ ng.X(3))
     exact, chained = (ng.train(task, steps=10, seeds=1, method=method) for method in ("exact", "mps:8"))
     np.testing.assert_allclose(chained.weights, exact.weights, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["mps:16", "mpo:256"])
+@pytest.mark.parametrize(("layers", "spread"), [(4, 0.01), (6, 0.003), (4, 0.05), (3, 1.0)])
+def test_a_rare_outcome_that_rounding_has_changed_is_not_called_exact(method, layers, spread):
+    circuit = ng.ansatz.hardware_efficient(8, layers)
+    weights = np.random.default_rng(0).normal(0, spread, circuit.weight_shape)
+    # Each amplitude of a plain state vector keeps its own digits.
+    state = np.zeros([2] * 8, complex)
+    state.flat[0] = 1
+    for layer in weights / 2:
+        for wire, (a, b) in enumerate(layer):
+            rx = np.array([[np.cos(a), -1j * np.sin(a)], [-1j * np.sin(a), np.cos(a)]])
+            ry = np.array([[np.cos(b), -np.sin(b)], [np.sin(b), np.cos(b)]])
+            state = np.moveaxis(np.tensordot(ry @ rx, state, (1, wire)), 0, wire)
+        for wire in range(7):
+            np.moveaxis(state, (wire, wire + 1), (0, 1))[1, 1] *= -1
+    truth = 2 * np.log(abs(state.flat[-1]))
+
+    model = ng.Model(circuit, ng.Log(ng.Projector("1" * 8, range(8))), method=method)
+    value, error = model.estimate(weights, cross_check=False)
+    assert abs(value - truth) <= error + 1e-9
+    assert error == 0 or spread < 1

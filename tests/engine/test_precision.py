@@ -46,6 +46,7 @@ def test_a_logarithm_is_right_or_minus_infinity():
         if value == -np.inf:
             assert exact < np.log(1e-11)
             assert gradient == 0
+            assert model.estimate([theta]).error == np.inf
         else:
             assert value == pytest.approx(exact, rel=1e-3)
             assert gradient == pytest.approx(-4 * np.tan(theta / 2), rel=0.03)

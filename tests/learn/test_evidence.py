@@ -247,7 +247,7 @@ def test_landscapes_and_variances_check_a_few_points(monkeypatch):
     monkeypatch.setattr(panel.Panel, "__init__", lambda *a, **k: (panels.append(1), start(*a, **k))[1])
     exact = ng.landscape(TASK, points=9)
     honest = ng.landscape(TASK, points=9, method=Boastful(bias=5e-4))
-    assert (exact.evidence, honest.evidence) == ("exact", "cross-checked") and 1 < len(panels) <= 5
+    assert (exact.evidence, honest.evidence) == ("exact", "cross-checked") and 1 < len(panels) <= 7
     assert set(honest.frame()["evidence"]) == {"cross-checked"}
     wrong = ng.landscape(TASK.model(), points=9, method=Boastful(bias=0.3, wrong_from=-1))
     assert (abs(wrong.values - exact.values) <= wrong.errors[0] + 1e-9).all()

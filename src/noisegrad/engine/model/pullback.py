@@ -78,6 +78,10 @@ class Pullback(CheckedCall):
         outputs = np.reshape([opinion.outputs for opinion in opinions], self.shape)
         errors = np.reshape([opinion.errors for opinion in opinions], self.shape)
         evidence = weakest(opinion.evidence for opinion in opinions)
+        is_lost = np.isneginf(outputs)  # the logarithm of 0, or of a value that rounding has swamped
+        if is_lost.any():
+            errors = np.where(is_lost, np.inf, errors)
+            evidence = weakest([evidence, "bound"])
         return Estimate(outputs[()], errors[()], opinions[0].method, evidence)
 
     def _chooser(self) -> Chooser:

@@ -233,6 +233,8 @@ def _what_was_reached(opinions: list[Opinion], panel: Panel, wanted: Tolerance) 
     best = min(opinions, key=lambda opinion: wanted.excess(opinion.errors))
     if wanted.excess(best.errors) <= 1:
         summary = "The methods disagree by more than their errors, and none could be proven right."
+    elif math.isinf(wanted.excess(best.errors)):
+        summary = "No try had a finite error, as happens to the logarithm of a value that could be 0."
     else:
         summary = (
             f"The smallest error reached was {wanted.excess(best.errors) * wanted.error:.2g}, by "

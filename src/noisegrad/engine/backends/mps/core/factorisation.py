@@ -27,7 +27,7 @@ from noisegrad.engine.runtime.jit import element_at, outlined, store
 KEEP_ALL = 0
 
 #: A part of a matrix with less than this share of its squared norm is a rounding error. It is dropped, and not counted.
-_ROUNDING = 1e-26
+UNCOUNTED_SHARE = 1e-26
 
 #: A discarded share below this would be lost in the difference of two squared norms.
 _RESOLVED = 1e-12
@@ -103,7 +103,7 @@ def _project_rows(
     else:
         total = squared_norm(matrix, rows * columns)
         factorise_with_pivots(basis, rows, columns, space.scales, space.work, space.real_work, space.pivots)
-        while rank > 1 and squared_norm(basis[(rank - 1) * (columns + 1) :], 1) <= _ROUNDING * total:
+        while rank > 1 and squared_norm(basis[(rank - 1) * (columns + 1) :], 1) <= UNCOUNTED_SHARE * total:
             rank -= 1
         if rank > max_rank:
             rank = max_rank

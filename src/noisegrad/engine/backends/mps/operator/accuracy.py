@@ -6,6 +6,7 @@ its *loss*, which is its share of the chain's squared norm, and its *effect* on 
 The estimate adds up five ways of multiplying these. It is no bound.
 
 Without any such pair there is a cut at which both chains are exact. The value is then exact too, and its error is 0.
+That holds up to rounding, which can be all there is to a tiny probability. `rounding_error_of` allows for that.
 
 The weights were fitted on the circuits of `benchmarks/families.py`, at bonds from 4 to 32 and also after training, to
 cover 95% of the cases in each family. Larger ones would miss less often, and make `tolerance` choose larger bonds.
@@ -21,6 +22,9 @@ import numpy as np
 
 #: A difference below this share of an output's extent is a rounding error.
 ROUNDING = 1e-11
+
+#: An error below this share of the value itself is rounding in its last digits, and counts as 0.
+_LAST_DIGITS = 1e-10
 
 #: The range of the values over all cuts, with each effect scaled by how far the chain that measured it was off.
 _RANGE_WEIGHT = 1.8
@@ -99,6 +103,16 @@ def error_of(truncations: Truncations) -> float:
         + _COLLAPSE_WEIGHT * lost_after_collapse
     )
     return extent * float(np.clip(error, ROUNDING, 2))
+
+
+def rounding_error_of(truncations: Truncations, value: float) -> float:
+    """The error of a value whose logarithm is taken, where `error_of` finds none.
+
+    Both chains drop parts that are far below their norms without counting them. If those parts matter to the value, the
+    cuts do not agree on it.
+    """
+    error = _RANGE_WEIGHT * (_range(truncations.state_effects) + _range(truncations.observable_effects))
+    return error if error > _LAST_DIGITS * abs(value) else 0.0
 
 
 def _sums_before(numbers: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from noisegrad._util.blas import one_blas_thread
 from noisegrad._util.memory import readable
 from noisegrad.engine.api import NOTHING, Call, ErrorParts, Gradients, Method, Plan, Problem
 from noisegrad.engine.backends.mps.operator import costs
-from noisegrad.engine.backends.mps.operator.accuracy import ROUNDING, error_of
+from noisegrad.engine.backends.mps.operator.accuracy import ROUNDING, error_of, rounding_error_of
 from noisegrad.engine.backends.mps.operator.evaluation import UNDAMPED, Damping, Evaluation, damping_for
 from noisegrad.engine.backends.mps.operator.program import Program
 from noisegrad.engine.frontend.batches import SAMPLES_SHARE
@@ -146,6 +146,8 @@ class OperatorSimulation:
             reading = evaluation.read(column, with_gradient=False)
             values[number] = reading.value
             errors[number] = error_of(reading.truncations)
+            if not errors[number] and number in self._problem.precise_columns:
+                errors[number] = rounding_error_of(reading.truncations, reading.value)
         return values, errors
 
     def _confirm_exact(self, rows: _Rows, row: int, values: np.ndarray, errors: np.ndarray) -> None:

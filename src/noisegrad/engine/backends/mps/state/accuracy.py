@@ -13,7 +13,9 @@ costs about as much as a gradient.
 Those that it drops may be the very ones that ψ has dropped, so a sum gets two further terms for them.
 
 Many outputs share one λ, in which each has a phase of its own. Each then gets the error of all of them together.
-An output whose logarithm is taken gets a λ to itself, and all its terms are in proportion to its value.
+An output whose logarithm is taken gets a λ to itself, and all its terms are in proportion to its value. The
+probability of a rare outcome can lie wholly in parts so small that a split drops them as rounding errors. So for such
+an output the effect of every step is measured, even where no discarded weight was counted.
 """
 
 from __future__ import annotations
@@ -49,6 +51,9 @@ _MAX_SEPARATE_COLUMNS = 3
 
 #: The effect on many columns together is larger than that on most of them, and so needs less of a margin.
 _SHARED_MARGIN = 0.4
+
+#: Where nothing was discarded, an error below this share of the value is rounding in its last digits, and counts as 0.
+_LAST_DIGITS = 1e-10
 
 #: Multiples of this angle never repeat, and spread evenly around the circle.
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
@@ -95,7 +100,7 @@ def error_of(terms: Terms) -> np.ndarray:
 
 
 class TruncationErrors:
-    """The two parts of the error of a case that has discarded something. Each has an entry for each column.
+    """The two parts of the error of a case. Each has an entry for each column.
 
     Args:
         raw: The case's raw numbers.
@@ -128,6 +133,8 @@ class TruncationErrors:
     def first_order(self) -> np.ndarray:
         """The part that is linear in the discarded amplitudes. The case must have its tape."""
         can_move = self._scales > 0
+        if not self._case.total_discarded:
+            can_move &= self._precise
         plain_columns = np.flatnonzero(can_move & ~self._precise)
         groups = list(np.flatnonzero(can_move & self._precise)[:, None])
         groups += (
@@ -136,6 +143,8 @@ class TruncationErrors:
         errors = np.zeros(self._readings.width)
         for columns in groups:
             errors[columns] = self._measure(columns, again=columns is not groups[-1])
+        if not self._case.total_discarded:
+            errors[errors <= _LAST_DIGITS * self._scales] = 0
         return errors
 
     def _measure(self, columns: np.ndarray, again: bool) -> np.ndarray:
@@ -149,14 +158,13 @@ class TruncationErrors:
         d_raw = real + 1j * imaginary
         d_raw[0] -= d_raw @ self._raw / self._raw[0]
 
-        truncating = case.discarded > 0
+        truncating = (case.discarded > 0) | self._precise[columns].any()
         adjoint = case.carry_back(d_raw, truncating, with_overlaps=True, again=again)
         effects = (adjoint.backward.untruncated_overlaps - adjoint.backward.overlaps)[truncating]
         effects = 2 * adjoint.norm * np.append(self._preparation_effects(adjoint.tensors), effects)
         if len(columns) == 1:
-            return self._error_of_one(
-                columns, effects.real, adjoint
-            )  # without phases, only that moves the value
+            # Without phases, only the real part moves the value.
+            return self._error_of_one(columns, effects.real, adjoint)
         return self._errors_of_many(columns, effects, adjoint)
 
     def _error_of_one(self, column: np.ndarray, effects: np.ndarray, adjoint: Adjoint) -> np.ndarray:

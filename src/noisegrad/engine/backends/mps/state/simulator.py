@@ -13,6 +13,7 @@ from noisegrad._util.blas import one_blas_thread
 from noisegrad._util.memory import readable
 from noisegrad.engine.api import NOTHING, Call, GaveUp, Problem
 from noisegrad.engine.backends.mps.core.evolution import Segments
+from noisegrad.engine.backends.mps.core.factorisation import UNCOUNTED_SHARE
 from noisegrad.engine.backends.mps.state.accuracy import TruncationErrors
 from noisegrad.engine.backends.mps.state.case import Case
 from noisegrad.engine.backends.mps.state.compiled_cone import LoweredCone
@@ -47,6 +48,11 @@ class ChainCone(LoweredCone):
         self.problem = problem
         columns = np.arange(problem.width)[self.readings.columns]
         self.precise_columns = np.isin(columns, list(problem.precise_columns))
+
+    @property
+    def uncounted_distance(self) -> float:
+        """How far the state may be from the exact one through what the splits drop as rounding errors."""
+        return math.sqrt(UNCOUNTED_SHARE) * int(self.schedule.steps["span"].sum())
 
     def simulator(self, spreads: np.ndarray, call: Call) -> ChainSimulator:
         needs_steering = (spreads > _STRONG_SPREAD).any() or spreads @ self.kicks.uses > _MAX_UNSTEERED_SPREAD
@@ -94,11 +100,11 @@ class ChainSimulator:
             distances=table(1, cases.check_every > 0),
         )
         first_order = self.map(partial(self._read_case, cases, results), cases)
-        if (
-            cases.check_every
-        ):  # the cases of a sample all take the first-order errors of the one that measured them
+        if cases.check_every:
+            # The cases of a sample all take the first-order errors of the one that measured them.
             measured = first_order[:: cases.check_every]
             results.truncation_errors[:] += np.repeat(measured, cases.check_every, axis=0)
+            results.distances[results.truncation_errors.any(axis=1)] += cone.uncounted_distance
             bounds = results.distances * cone.readings.ranges
             np.minimum(results.truncation_errors, bounds, out=results.truncation_errors)
         return results
@@ -172,7 +178,7 @@ class ChainSimulator:
         if not cases.check_every:
             return NOTHING
 
-        if case.total_discarded:
+        if case.total_discarded or cone.precise_columns.any():
             errors = TruncationErrors(case, raw, _row(cases, number, cases.noise)[None], cone.precise_columns)
             results.distances[number] = raw[0] * case.distance
             results.truncation_errors[number] = errors.second_order()
