@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from noisegrad._util import checks
-from noisegrad.circuit import NoiseModel
+from noisegrad.circuit import Noise
 from noisegrad.engine import Exact, Model, weakest
 from noisegrad.errors import NoisegradError
 from noisegrad.measure.choices import MAX_SHOTS
@@ -84,11 +84,11 @@ class Sampled:
         """All shots so far, calibration included."""
         return self._source.batch.shots_spent + self._source.estimator.setup_shots
 
-    def with_noise(self, noise: NoiseModel | None) -> Sampled:
+    def with_noise(self, noise: Noise) -> Sampled:
         """Change the noise.
 
         Args:
-            noise: The rules to use in place of the model's, or None for none.
+            noise: The rules to use in place of the model's, or their text, or None for none.
 
         Returns:
             The same shots and mitigation under that noise, with the seed's sequence from its start.
