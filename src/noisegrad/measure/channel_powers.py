@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from noisegrad.circuit import Expression, Kind, Operation, Strengths, channels, paulis, sources
-from noisegrad.circuit.noise import variant_name
+from noisegrad.circuit import Expression, Kind, Operation, Strengths, channels, noise, paulis, sources
 from noisegrad.errors import NoisegradError
 
 #: Entries of a transfer matrix, and probabilities, that are closer to 0 than this are rounding.
@@ -34,7 +33,11 @@ def amplified_positions(operations: Sequence[Operation]) -> set[int]:
         if kind.is_channel or is_coherent_error:
             positions.add(position)
         # A device reads a variant of measurement off an ancilla. The CNOT that copies the wire there is no error.
-        if kind.is_measurement and variant_name(op) and operations[position - 1].kind.plain.name == "cnot":
+        if (
+            kind.is_measurement
+            and noise.variant_name(op)
+            and operations[position - 1].kind.plain.name == "cnot"
+        ):
             positions.discard(position - 1)
     return positions
 

@@ -7,14 +7,16 @@ simulated together, *in lockstep*, which is much faster for small circuits.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from noisegrad.circuit import Circuit, NoiseModel, Operation, Output, Strengths, assemble
 from noisegrad.engine import Estimate, Evidence, Method, Model, choose_method, weakest
-from noisegrad.measure.folding import Folded, folded_circuits
 from noisegrad.measure.seeds import Seeds, generator
+
+if TYPE_CHECKING:
+    from noisegrad.measure.folding import Folded
 
 
 class Placed:
@@ -43,6 +45,9 @@ class Placed:
 
     def folded(self, factors: tuple[float, ...]) -> list[Folded]:
         """The noisy circuit with its gates folded to each of these noise factors."""
+        # Folding loads the calibrated devices, which takes too long to do for every user of shots.
+        from noisegrad.measure.folding import folded_circuits
+
         if factors not in self.folds:
             self.folds[factors] = folded_circuits(self.circuit, self._ideal, self._noise, factors)
         return self.folds[factors]
