@@ -20,6 +20,7 @@ from noisegrad.circuit import Circuit, Observable, Term, deferred
 from noisegrad.engine import cone_wires
 from noisegrad.errors import TooLargeError
 from noisegrad.measure.grouping import Group, Product, WireFactor
+from noisegrad.measure.zz_rotations import with_zz_rotations
 
 #: Each pair is a term to write down and to plan for. This many take about a minute.
 MAX_PAIRS = 200_000
@@ -36,17 +37,18 @@ class PairMoments:
     """The observables whose expectations give the summed covariance of some groups, for one shot in each.
 
     Attributes:
+        circuit: The circuit to simulate them on. It is equivalent to the one given, and may have narrower light cones.
         outputs: Each product by itself, and then Σ Tᵢ Tⱼ for each pair of columns that has overlapping products.
-        num_pairs: How many pairs of products those sums hold.
+        num_terms: How many terms those observables have together.
     """
 
     def __init__(self, circuit: Circuit, groups: Sequence[Group], width: int) -> None:
+        self.circuit = circuit.replace(with_zz_rotations(circuit.operations))
         self._width = width
         # Within a group the columns then rise, so a pair i ≤ j falls in the upper triangle of the covariance.
         by_column = [sorted(group.products, key=lambda product: product.column) for group in groups]
         products = [product for members in by_column for product in members]
-        first, second = _overlapping_pairs(circuit, by_column)
-        self.num_pairs = len(first)
+        first, second = _overlapping_pairs(self.circuit, by_column)
 
         columns = np.array([product.column for product in products])
         # On the diagonal, the pair (i, j) stands for (j, i) as well.
@@ -59,11 +61,18 @@ class PairMoments:
                 sums[cell][factors] += multiplicity * coefficient
 
         self.outputs = [Observable([product.term()]) for product in products] + list(map(_observable, sums))
+        self.num_terms = sum(len(output.terms) for output in self.outputs)
         self._num_products = len(products)
         self._pairs = first, second
         self._multiplicities = multiplicities
         self._cell_of_pair = cell_of_pair
         self._rows, self._columns = np.divmod(cells, width)
+
+    def sample(self, count: int) -> Observable:
+        """The sum of up to so many of the terms, which are spread evenly over them all."""
+        terms = [term for output in self.outputs for term in output.terms if term.factors]
+        stride = -(-len(terms) // count)
+        return Observable(terms[stride // 2 :: stride])
 
     def covariance(self, expectations: np.ndarray) -> np.ndarray:
         """From the expectations of `outputs`, shaped (..., outputs), to the covariance, (..., width, width)."""
