@@ -2,6 +2,8 @@
 
 import itertools
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,8 +12,11 @@ import noisegrad as ng
 from noisegrad.analysis import measurement_variance
 from noisegrad.learn import Run, Settings, train_runs
 from noisegrad.measure import NORMAL_NOTE, Pilot, RunBatch
+from noisegrad.measure.grouping import group_outputs
+from noisegrad.measure.pairs import PairMoments
 from noisegrad.measure.readers import Arguments
 from noisegrad.measure.shot_reader import ShotReader
+from noisegrad.measure.zz_rotations import with_zz_rotations
 
 PAULI = {"method": "pauli:1e-2"}
 
@@ -148,8 +153,134 @@ def test_a_loose_method_does_not_spoil_the_variance_of_a_narrow_sum():
 
 def test_a_variance_that_does_not_settle_is_refused(without_exact, monkeypatch):
     monkeypatch.setattr("noisegrad.measure.convergence._MAX_RUNGS", 2)
-    with pytest.raises(ng.TooLargeError, match="settled"):
-        measurement_variance(ng.Model(rotations(9), total(ng.Z, 9), **PAULI), np.ones(9))
+    monkeypatch.setattr("noisegrad.measure.convergence._RIVALS", ())
+    monkeypatch.setattr("noisegrad.measure.moments._PATIENT_SECONDS", 1e-3)
+    model = ng.Model(rotations(9), total(ng.Z, 9), **PAULI)
+    # The exact method is the last resort, where it is within reach.
+    assert measurement_variance(model, np.ones(9)) == pytest.approx(9 * np.sin(1) ** 2)
+    with pytest.raises(ng.TooLargeError, match=r"settled.*by pauli:0.01"):
+        ng.Sampled(deep_chain(**PAULI), 1).standard_error(np.zeros(deep_chain().weight_shape))
+
+
+def deep_chain(**options):
+    """Planning all its pairs exactly would take minutes."""
+    noise = ng.NoiseModel().add("depolarizing", 0.01, after="layers")
+    return ng.Model(ng.ansatz.lattice(30, 10, "chain"), total(ng.Z, 30), noise, **options)
+
+
+@pytest.fixture
+def exactly_planned_terms(monkeypatch):
+    """The number of terms in each problem that the exact method prepares."""
+    counts = []
+    prepare = ng.engine.Exact.prepare
+
+    def counting(problem):
+        counts.append(sum(len(getattr(output, "terms", ())) for output in problem.outputs))
+        return prepare(problem)
+
+    monkeypatch.setattr(ng.engine.Exact, "prepare", staticmethod(counting))
+    return counts
+
+
+def test_the_pairs_of_a_deep_circuit_are_not_planned_exactly(exactly_planned_terms):
+    model = deep_chain(**PAULI)
+    z = (1 - 0.04 / 3) ** 10
+    error = ng.Sampled(model, 1).standard_error(np.zeros(model.weight_shape))
+    assert error**2 == pytest.approx(30 * (1 - z**2))
+    assert 0 < max(exactly_planned_terms) <= 30
+
+
+def test_another_kind_of_method_steps_in_and_a_long_search_says_so(monkeypatch, caplog):
+    model = deep_chain(**PAULI)
+    weights = np.random.default_rng(0).normal(0, 0.2, model.weight_shape)
+    by_pauli_strings = ng.Sampled(model, 1).standard_error(weights) ** 2
+    assert "shot noise" not in caplog.text
+    monkeypatch.setattr("noisegrad.measure.convergence._FIRST_RESOLUTION", 1e-9)  # far too slow
+    monkeypatch.setattr("noisegrad.measure.moments._PATIENT_SECONDS", 8.0)
+    monkeypatch.setattr("noisegrad.measure.moments._NOTICE_SECONDS", 0.3)
+    by_operator_chain = ng.Sampled(model, 1).standard_error(weights) ** 2
+    assert 0 < abs(by_pauli_strings / by_operator_chain - 1) < 0.1
+    assert caplog.text.count("shot noise has not settled") == 1
+
+
+def test_a_refusal_under_a_tolerance_names_a_method_that_goes_on(monkeypatch):
+    monkeypatch.setattr("noisegrad.measure.moments._SEARCH_SECONDS", 1e-4)
+    monkeypatch.setattr("noisegrad.measure.moments._SECONDS_OVER_VALUES", 0)
+    monkeypatch.setattr("noisegrad.measure.moments._PATIENT_SECONDS", 1.0)
+    monkeypatch.setattr("noisegrad.measure.shot_reader._PILOT_SECONDS", 0.0)
+    model = deep_chain(tolerance=0.5)
+    with pytest.raises(ng.TooLargeError, match=r"not its shot noise.*method='pauli"):
+        ng.Sampled(model, 10**9).standard_error(np.zeros(model.weight_shape))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_zz_rotations_in_three_gates_keep_their_meaning(seed):
+    rng = np.random.default_rng(seed)
+    circuit = rotations(3)
+    for _ in range(30):
+        a, b, c = map(int, rng.permutation(3))
+        between = [
+            *[("rz", rng.normal(), wire) for wire in (a, b, b, b, b, c)],
+            *[("pauli_channel", 0.01, 0.02, 0.04, wire) for wire in (a, b, c)],
+            *[("pauli_error", 0.05, "XZ", wires) for wires in ((a, b), (b, a), (b, c))],
+            ("amplitude_damping", 0.1, b),
+            ("h", a),
+            ("cnot", b, c),
+        ]
+        circuit.cnot(a, b)
+        for choice in rng.integers(len(between), size=rng.integers(4)):
+            name, *arguments = between[choice]
+            getattr(circuit, name)(*arguments)
+        circuit.cnot(*rng.choice([(a, b), (a, b), (b, a)])).ry(rng.normal(), c)
+    fused = circuit.replace(with_zz_rotations(circuit.operations))
+    assert len(fused.operations) < len(circuit.operations)
+    models = [ng.Model(each, ng.Z(0)) for each in (circuit, fused)]
+    weights = rng.normal(size=3)
+    np.testing.assert_allclose(*[model.state(weights) for model in models], atol=1e-12)
+    np.testing.assert_array_equal(*[model.strengths for model in models])
+
+
+@pytest.mark.parametrize("method", ["pauli:1e-6", "trajectories:4096", "mps:4:4096", "mpo:16"])
+def test_each_method_takes_noise_from_within_a_zz_rotation(method):
+    circuit = rotations(2).cnot(0, 1).pauli_channel(0.1, 0.2, 0.05, 0).rz(0.5, 1).bit_flip(0.2, 1).cnot(0, 1)
+    fused = circuit.replace(with_zz_rotations(circuit.operations))
+    outputs = [ng.X(0), ng.Z(1), ng.Y(0) @ ng.Z(1), ng.X(0) @ ng.X(1)]
+    expected = ng.Model(circuit, outputs)([1.0, 0.7])
+    np.testing.assert_allclose(ng.Model(fused, outputs, method=method)([1.0, 0.7]), expected, atol=0.04)
+
+
+def test_zz_rotations_in_three_gates_have_no_more_pairs():
+    whole = rotations(20)
+    in_parts = rotations(20)
+    for a, b in itertools.pairwise(range(20)):
+        whole.rzz(0.3, a, b)
+        in_parts.cnot(a, b).rz(0.3, b).cnot(a, b)
+    groups = group_outputs([total(ng.X, 20)])[1]
+    assert PairMoments(in_parts, groups, 1).num_terms == PairMoments(whole, groups, 1).num_terms < 70
+
+
+@pytest.mark.parametrize(("purpose", "most_simulated"), [("training", 12), ("prediction", 44)])
+def test_only_training_reuses_a_covariance_and_only_while_it_is_steady(
+    purpose, most_simulated, without_exact, monkeypatch
+):
+    simulated = []
+    from_expectations = PairMoments.covariance
+    monkeypatch.setattr(
+        PairMoments, "covariance", lambda *call: simulated.append(1) or from_expectations(*call)
+    )
+    circuit = rotations(20)
+    batch = RunBatch.of(circuit, [0], **PAULI)
+    reader = ShotReader(batch, circuit, [total(ng.Z, 20)], 1)
+    batch.begin(purpose, 0)
+
+    def relative_error(angle):
+        arguments = Arguments(np.full((1, 1, 20), angle), None, batch.strengths)
+        variance = reader.covariance(arguments, Pilot(), for_draws=True).item()
+        return abs(variance / (20 * np.sin(angle) ** 2) - 1)
+
+    assert max(map(relative_error, np.linspace(1.0, 1.1, 40))) < 0.1
+    assert most_simulated - 6 < len(simulated) <= most_simulated
+    assert max(map(relative_error, [0.5, 0.4, 0.3, 0.2, 0.1])) < 0.01
 
 
 def test_a_method_that_gives_wide_bits_draws_them():
@@ -222,14 +353,14 @@ def test_the_error_of_readout_mitigation_covers_its_calibration():
 @pytest.mark.parametrize("gradient", ["spsa", "parameter-shift"])
 def test_training_says_that_it_drew_from_the_normal_distribution_and_resumes(gradient, without_exact):
     task = ng.GroundState(ng.ansatz.lattice(20, 2, "chain"), -total(ng.X, 20))
-    settings = Settings(shots=1000, gradient=gradient, steps=4, init="normal", init_scale=0.2, **PAULI)
+    settings = Settings(shots=1000, gradient=gradient, steps=6, init="normal", init_scale=0.2, **PAULI)
     checkpoints = []
     whole = train_runs(
         task, [Run(0)], settings, on_step=lambda progress: checkpoints.append(progress.checkpoint())
     )
     assert whole.notes == [NORMAL_NOTE]
     assert whole.final["energy"] < whole.curves["energy"][0, 0]
-    resumed = train_runs(task, [Run(0)], settings, resume=checkpoints[1])
+    resumed = train_runs(task, [Run(0)], settings, resume=checkpoints[2])
     np.testing.assert_array_equal(resumed.weights, whole.weights)
     assert resumed.notes == whole.notes
 
@@ -280,3 +411,17 @@ def test_pennylane_takes_shots_on_many_wires():
     assert bits.any() and (bits[:, 0] == bits[:, 1]).all()
     gradient = qml.grad(lambda angle: qnode(lambda: qml.expval(qml.Z(29)), angle))(qml.numpy.array(1.0))
     assert gradient == pytest.approx(-np.sin(1), abs=1e-3)
+
+
+def test_new_noise_may_be_text():
+    sampled = ng.Sampled(ng.Model(ng.Circuit(1).x(0), ng.Z(0)), 100).with_noise("readout:1")
+    assert sampled() == 1
+
+
+def test_shots_need_no_pydantic():
+    program = (
+        "import sys; sys.modules['pydantic'] = None\n"
+        "import noisegrad as ng\n"
+        "assert ng.Sampled(ng.Model(ng.Circuit(1).x(0), ng.Z(0), 'readout:0'), 10)() == -1"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)

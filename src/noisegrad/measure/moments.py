@@ -1,12 +1,14 @@
 """The mean and the covariance of a shot, for groups that have too many outcomes to list.
 
-The covariance comes from the pairs of terms (pairs.py): exactly where that fits, and otherwise by the kind of method
-that gives the mean, tightened until the result settles (convergence.py).
+The covariance comes from the pairs of terms (pairs.py): exactly where that is quick (exact_cost.py), and otherwise by
+approximate methods, which are tightened until the result settles (convergence.py).
 """
 
 from __future__ import annotations
 
 import functools
+import logging
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,21 +16,32 @@ import numpy as np
 from noisegrad.circuit import Circuit, Observable, Term
 from noisegrad.engine import Method, Model
 from noisegrad.errors import TooLargeError
-from noisegrad.measure.convergence import converge, method_on_rung
+from noisegrad.measure.budget import TimeBudget, planned_seconds, seconds_of_values
+from noisegrad.measure.convergence import Converged, Rung, contenders, converge
+from noisegrad.measure.draw_history import DrawHistory
+from noisegrad.measure.exact_cost import ExactCostGuess
 from noisegrad.measure.grouping import Group
 from noisegrad.measure.pairs import PairMoments
 from noisegrad.measure.readers import Arguments, ExpectationReader
 from noisegrad.measure.runs import RunBatch
 
-# Where an approximate method is allowed, an exact covariance may take so many planned seconds for each row, and so many
-# times that if the approximate one is refused.
-_EXACT_SECONDS = 3.0
-_LAST_RESORT = 200
+# Where approximation is allowed, a covariance is still exact if it takes so many seconds to plan, and then so many for
+# each row. QAOA on 50 nodes at p = 2 is within both, and its later calls are a hundred times faster for that.
+_PLANNING_SECONDS = 15.0
+_EXACT_SECONDS = 1.0
 
-# Draws reuse the rung that was found sufficient, for so many calls, or until the weights have moved this far in
-# the root mean square. Climbing the whole ladder takes five to ten times as long.
-_CALLS_PER_LADDER = 40
-_DISTANCE_PER_LADDER = 0.3
+#: Under a tolerance the approximate methods get so many seconds, which keeps a refusal to about a minute.
+_SEARCH_SECONDS = 45.0
+#: They get this long where the user has named a method, and so does the exact method once they have failed.
+_PATIENT_SECONDS = 600.0
+#: Either limit rises to this multiple of the time that the values take.
+_SECONDS_OVER_VALUES = 50
+
+#: A call that takes longer than this says so.
+_NOTICE_SECONDS = 15.0
+
+#: Stands for the exact method, where it was the last resort.
+_EXACT_RUNG = Rung(contender=-1, height=0)
 
 
 class Moments:
@@ -68,7 +81,7 @@ class Moments:
     def covariance(self, arguments: Arguments, for_draws: bool = False) -> np.ndarray:
         """That of one shot in each group, with two last axes for the columns.
 
-        With `for_draws`, an approximate method is checked only now and then, and not in each call.
+        With `for_draws`, earlier calls may spare some of the work (draw_history.py).
         """
         parts = enumerate(self._parts(arguments))
         covariance = np.concatenate([each.covariance(part, run, for_draws) for run, (each, part) in parts])
@@ -100,6 +113,7 @@ class _RunMoments:
         self.reader = ExpectationReader(batch, circuit, list(map(Observable, terms)))
         self._scales = np.array([sum(term.coefficient**2 for term in column) for column in terms])
         self._key = batch.new_key("shot_noise")
+        self._has_notified = False
 
     @functools.cached_property
     def _pairs(self) -> PairMoments:
@@ -107,66 +121,94 @@ class _RunMoments:
 
     @functools.cached_property
     def _pair_model(self) -> Model:
-        return self.reader.model.derive(self._circuit, self._pairs.outputs)
+        return self.reader.model.derive(self._pairs.circuit, self._pairs.outputs)
+
+    @functools.cached_property
+    def _exact_cost(self) -> ExactCostGuess:
+        return ExactCostGuess(self.reader.model, self._pairs)
 
     def covariance(self, arguments: Arguments, run: int, for_draws: bool) -> np.ndarray:
-        if not self._batch.approximate or self._exact_is_within(_EXACT_SECONDS, arguments):
-            return self._covariance_by(None, arguments)
-        try:
-            return self._approximate_covariance(arguments, run, for_draws)
-        except TooLargeError:
-            if not self._exact_is_within(_LAST_RESORT * _EXACT_SECONDS, arguments):
-                raise
-        return self._covariance_by(None, arguments)
+        """That of one run, by the cheapest way that the user allows. `for_draws` is as in `Moments`."""
+        if not self._batch.approximate or self._exact_is_quick(arguments):
+            return self._exact_covariance(arguments)
+        if not for_draws:
+            return self._race(self._value_method(arguments), arguments).covariance
 
-    def _covariance_by(self, method: Method | None, arguments: Arguments) -> np.ndarray:
-        expectations = self._pair_model.using(method).lockstep(*arguments.for_lockstep())
-        return self._pairs.covariance(expectations.reshape(*arguments.shape, -1))
-
-    def _approximate_covariance(self, arguments: Arguments, run: int, for_draws: bool) -> np.ndarray:
-        covariance_by = functools.partial(self._covariance_by, arguments=arguments)
-        method = self._method_to_tighten(arguments)
-        if method.exact:
-            return covariance_by(method)
-
-        key = f"{self._key}.{run}.{method.name}"
-        weights = arguments.weights[0].mean(axis=0)
-        rung = self._recall_rung(key, weights) if for_draws else None
-        if rung is not None:
-            return covariance_by(method_on_rung(method, rung))
-        covariance, rung = converge(covariance_by, method, self._scales)
-        if for_draws:
-            self._batch.state[key] = np.array([rung, _CALLS_PER_LADDER, *weights])
+        history = DrawHistory(self._batch, f"{self._key}.{run}", arguments)
+        covariance = history.steady_covariance()
+        if covariance is None:
+            covariance = self._covariance_on_known_rung(history, arguments)
+            history.note_covariance(covariance, self._scales)
         return covariance
 
-    def _recall_rung(self, key: str, weights: np.ndarray) -> int | None:
-        """The rung that an earlier call found sufficient, unless that was too long ago or too far away."""
-        if key not in self._batch.state:
-            return None
-        rung, calls_left, *earlier_weights = self._batch.state[key]
-        distance = np.linalg.norm(weights - earlier_weights) / np.sqrt(max(len(weights), 1))
-        if calls_left == 0 or distance > _DISTANCE_PER_LADDER:
-            return None
-        self._batch.state[key] = np.array([rung, calls_left - 1, *earlier_weights])
-        return int(rung)
-
-    def _exact_is_within(self, seconds_per_row: float, arguments: Arguments) -> bool:
-        """The mean is priced first, since planning all the pairs of a deep circuit would take minutes."""
-        first = arguments.first_set()
-        seconds = seconds_per_row * arguments.shape[2]
-        if self.reader.model.using(None).seconds_for(*first) > seconds:
+    def _exact_is_quick(self, arguments: Arguments) -> bool:
+        """The guess comes first, since planning all the pairs of a deep circuit would take minutes."""
+        _, sets, rows = arguments.shape
+        allowed = _EXACT_SECONDS * sets * rows
+        guess = self._exact_cost(arguments)
+        if guess.planning > _PLANNING_SECONDS or guess.call > allowed:
             return False
-        return self._pair_model.using(None).seconds_for(*first) <= seconds
+        return planned_seconds(self._pair_model.using(None), arguments) <= allowed
 
-    def _method_to_tighten(self, arguments: Arguments) -> Method:
-        """That of the mean or, where a tolerance takes the mean exactly, its choice for the pairs."""
-        first = arguments.first_set()
-        method = self._batch.current(self.reader.model, *arguments.for_lockstep()).resolve(*first)
-        if not method.exact:
-            return method
-        # This loose tolerance only picks a kind of method. The ladder sets its effort.
-        loose = self._pair_model.method.tightened(self._batch.engine["tolerance"] / self._scales.max())
+    def _exact_covariance(self, arguments: Arguments) -> np.ndarray:
+        seconds = self._exact_cost(arguments).total
+        if _NOTICE_SECONDS < seconds < math.inf:
+            advice = "" if self._batch.approximate else " A `tolerance` would allow an estimate within 10%."
+            self._notify(f"Working out the exact shot noise can take about {seconds:,.0f} s.{advice}")
+        return self._covariance_by(self._pair_model.using(None), arguments)
+
+    def _covariance_by(self, model: Model, arguments: Arguments) -> np.ndarray:
+        expectations = model.lockstep(*arguments.for_lockstep())
+        return self._pairs.covariance(expectations.reshape(*arguments.shape, -1))
+
+    def _covariance_on_known_rung(self, history: DrawHistory, arguments: Arguments) -> np.ndarray:
+        """By the rung that sufficed in an earlier call, or else by a new race."""
+        value_method = self._value_method(arguments)
+        rung = history.recent_rung(value_method)
+        if rung is None:
+            covariance, rung = self._race(value_method, arguments)
+            history.note_rung(value_method, rung)
+            return covariance
+        method = None if rung == _EXACT_RUNG else rung.method(contenders(value_method))
+        return self._covariance_by(self._pair_model.using(method), arguments)
+
+    def _race(self, value_method: Method, arguments: Arguments) -> Converged:
+        """The approximate methods try for as long as the exact one would take, or until they seem hopeless."""
+        exact_seconds = self._exact_cost(arguments).total
+        value_model = self.reader.model.using(value_method)
+        least_seconds = _SECONDS_OVER_VALUES * seconds_of_values(value_model, arguments)
+        patient_limit = min(max(_PATIENT_SECONDS, least_seconds), self._batch.search_seconds)
+        limit = patient_limit
+        if self._batch.under_tolerance:
+            limit = min(limit, max(_SEARCH_SECONDS, least_seconds))
+        budget = TimeBudget(min(limit, max(exact_seconds, _NOTICE_SECONDS)))
+
+        def covariance_by(method: Method, share: float) -> np.ndarray:
+            if budget.spent > _NOTICE_SECONDS / 3:  # the next rung is likely to take the rest
+                self._notify(
+                    f"The shot noise has not settled yet. It can take up to {budget.seconds:,.0f} s."
+                )
+            return self._pairs.covariance(budget.simulate(self._pair_model.using(method), arguments, share))
+
         try:
-            return self._pair_model.using(loose).resolve(*first)
+            return converge(covariance_by, contenders(value_method), self._scales, budget)
         except TooLargeError as error:
-            raise TooLargeError(f"The value can be simulated, but not its shot noise. {error}") from None
+            if exact_seconds <= patient_limit:
+                return Converged(self._exact_covariance(arguments), _EXACT_RUNG)
+            if limit == patient_limit:
+                raise
+            suggestion = contenders(value_method)[0].label
+            raise TooLargeError(
+                f"{error} With `method='{suggestion}'` in place of the tolerance, the search goes on for "
+                f"{_PATIENT_SECONDS:,.0f} s."
+            ) from None
+
+    def _value_method(self, arguments: Arguments) -> Method:
+        current = self._batch.current(self.reader.model, *arguments.for_lockstep())
+        return current.resolve(*arguments.first_set())
+
+    def _notify(self, message: str) -> None:
+        """Say once that a call is long. Unless logging is set up, it goes to stderr."""
+        if not self._has_notified:
+            logging.getLogger("noisegrad").warning(message)
+        self._has_notified = True

@@ -18,7 +18,7 @@ from noisegrad.measure.grouping import Group
 
 # The bits of one evaluation may take so many planned seconds, or under a `method` so many times those of the mean.
 # The covariance that a normal draw needs takes about as long.
-_BITS_SECONDS = 0.2
+BITS_SECONDS = 0.2
 _BITS_OVER_MEAN = 10
 
 #: The time to draw one bit's random number, or to multiply one factor into one shot's value.
@@ -28,17 +28,22 @@ _SECONDS_PER_NUMBER = 1e-8
 _MANY_SHOTS = 128
 
 
-def affords_bits(mean_model: Model, circuit: Circuit, groups: Sequence[Group], shots: int) -> bool:
-    """Whether drawing every bit of these groups is cheap enough. No clock is read, so the answer is always the same."""
-    under_tolerance = mean_model.settings["tolerance"] is not None  # then only exact bits count
+def affords_bits(
+    mean_model: Model, circuit: Circuit, groups: Sequence[Group], shots: int, allowed: float
+) -> bool:
+    """Whether every bit of these groups can be drawn in the seconds `allowed`. No clock is read for that."""
+    under_tolerance = mean_model.method.name == "tolerance"  # then only exact bits count
     model = mean_model.using(None) if under_tolerance else mean_model
     # Any other method would list all the outcomes, at a cost that nobody knows beforehand.
     if not (model.method.predictable or Feature.WIDE_SAMPLES in model.method.features):
         return False
-    mean_plan = model.plan_for(1)
-    allowed = _BITS_SECONDS if under_tolerance else max(_BITS_SECONDS, _BITS_OVER_MEAN * mean_plan.seconds)
     factors = sum(len(product.factors) for group in groups for product in group.products)
     seconds = shots * factors * _SECONDS_PER_NUMBER
+    if under_tolerance and seconds > allowed:  # which needs no plan
+        return False
+    mean_plan = model.plan_for(1)
+    if not under_tolerance:
+        allowed = max(allowed, _BITS_OVER_MEAN * mean_plan.seconds)
     if not mean_plan.fits or mean_plan.seconds + seconds > allowed:
         return False
     for group in groups:

@@ -64,8 +64,11 @@ class RunBatch:
     Attributes:
         strengths: Those in force, shaped (runs, strengths).
         model_strengths: Those that the noise models give, times `noise_factor`. A call may put others in force.
+        purpose: What the present stretch of measurements is for, such as "training".
         shots_spent: By each run, since `begin`.
+        search_seconds: A limit on each run's search for an approximate variance, until the next `begin`.
         approximate: Whether the user allows an approximate method.
+        under_tolerance: Whether the user has left the choice of that method to a tolerance.
         has_exact_bits: Whether any bits come from the exact method. They do under a tolerance too, since that holds for
             values, and says nothing about the distribution of bits.
         draws_normal: Whether some of its shot noise comes from the normal distribution, and not from bits.
@@ -85,8 +88,10 @@ class RunBatch:
         self.circuit = placed[0].circuit
         self.seeds = Seeds(seeds)
         self.engine = engine
-        self.approximate = not choose_method(engine.get("method"), engine.get("tolerance")).exact
-        self.has_exact_bits = not self.approximate or engine.get("tolerance") is not None
+        method = choose_method(engine.get("method"), engine.get("tolerance"))
+        self.approximate = not method.exact
+        self.under_tolerance = method.name == "tolerance"
+        self.has_exact_bits = method.exact or self.under_tolerance
         self.draws_normal = False
         self.state: dict[str, np.ndarray] = {}
         self._num_keys = 0
@@ -151,15 +156,17 @@ class RunBatch:
         self.model_strengths = self.strengths
         self.noise_factor = noise_factor
         self.shots_spent = 0
+        self.search_seconds = np.inf
         self.clear_evidence()
-        self._stretch = (purpose, step)
+        self.purpose = purpose
+        self._step = step
         self._generators: list[np.random.Generator] = []
 
     @property
     def generators(self) -> list[np.random.Generator]:
         """One source of shot noise for each run. They are made on first use, since exact steps need none."""
         if not self._generators:
-            self._generators = [generator(seed, *self._stretch) for seed in self.seeds.all]
+            self._generators = [generator(seed, self.purpose, self._step) for seed in self.seeds.all]
         return self._generators
 
     def repeated(self, times: Callable[[Operation], int]) -> tuple[Circuit, np.ndarray]:

@@ -13,7 +13,7 @@ from noisegrad.engine import Model, draw_successes
 from noisegrad.errors import NoisegradError, TooLargeError
 from noisegrad.measure.grouping import group_outputs, success_columns
 from noisegrad.measure.moments import Moments
-from noisegrad.measure.normal import affords_bits, draw_normal
+from noisegrad.measure.normal import BITS_SECONDS, affords_bits, draw_normal
 from noisegrad.measure.pairs import TooManyPairs
 from noisegrad.measure.readers import Arguments, ExpectationReader
 from noisegrad.measure.runs import RunBatch
@@ -29,6 +29,9 @@ from noisegrad.measure.shared_bases import SharedBases, shares_a_simulation
 
 #: Past this, listed groups read most of their outcomes, as `Probabilities` do, and pairs of those would be slow.
 _MAX_LISTED_PAIRS = 5_000
+
+#: Under a tolerance, the trial shots that stand in for pairs of terms may take so many seconds for each row.
+_PILOT_SECONDS = 60.0
 
 
 class ShotReader:
@@ -83,11 +86,9 @@ class ShotReader:
                 sampler.prepare()
 
         self.normal_bases = 0
-        if self._wide and batch.approximate:
-            wide_groups = [sampler.group for sampler in self._wide]
-            if not affords_bits(self._wide_moments.model, circuit, wide_groups, shots):
-                self.normal_bases = len(wide_groups)
-                batch.draws_normal = True
+        if self._wide and batch.approximate and not self._affords_bits(shots, BITS_SECONDS):
+            self.normal_bases = len(self._wide)
+            batch.draws_normal = True
 
         self._is_success = success_columns(outputs)
         # `Success` as the only output needs no basis, but still a round of shots.
@@ -188,10 +189,21 @@ class ShotReader:
         from_bits = functools.partial(self._summed_covariance, self._wide, arguments, pilot)
         if pilot.preferred:
             return _first_that_fits(from_bits, from_pairs)
-        # A method that fails on the pairs would give poor bits too, and nothing would show it.
-        return _first_that_fits(
-            from_pairs, from_bits, TooLargeError if self.batch.has_exact_bits else TooManyPairs
-        )
+        if not self.batch.has_exact_bits:
+            # A method that fails on the pairs would give poor bits too, and nothing would show it.
+            return _first_that_fits(from_pairs, from_bits, TooManyPairs)
+        try:
+            return from_pairs()
+        except TooLargeError:
+            if not self.batch.approximate or self._affords_bits(pilot.shots, _PILOT_SECONDS):
+                with contextlib.suppress(TooLargeError):
+                    return from_bits()
+            raise
+
+    def _affords_bits(self, shots: int, allowed: float) -> bool:
+        """Whether so many shots of the wide groups can be drawn within these seconds."""
+        groups = [sampler.group for sampler in self._wide]
+        return affords_bits(self._wide_moments.model, self._circuit, groups, shots, allowed)
 
     def _summed_covariance(
         self, samplers: Sequence[GroupSampler], arguments: Arguments, pilot: Pilot

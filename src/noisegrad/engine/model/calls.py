@@ -256,6 +256,22 @@ class ModelCalls:
         pullback = Pullback(self._simulations, self.method, weights, inputs, strengths, True)
         return pullback.forward(keep=True), pullback
 
+    def lockstep_call(
+        self, weights: ArrayLike, inputs: ArrayLike | None = None, strengths: ArrayLike | None = None
+    ) -> Pullback:
+        """Check the arguments of `lockstep`, and simulate nothing yet. Shot noise uses this to limit a call's time.
+
+        Args:
+            weights: Shaped (runs, *`weight_shape`).
+            inputs: As in `lockstep`.
+            strengths: As in `lockstep`.
+
+        Returns:
+            The pullback, whose method `forward(False)` gives the outputs. Its `call` takes an `allowance` of seconds
+            beforehand, and afterwards holds those that were `spent`.
+        """
+        return Pullback(self._simulations, self.method, weights, inputs, strengths, True)
+
     def jacobian(
         self,
         weights: ArrayLike | None = None,
