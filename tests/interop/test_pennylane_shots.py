@@ -156,3 +156,24 @@ def test_postselection_discards_shots_once(observable, options):
         return qml.expval(observable)
 
     assert np.std(one_in_four_survives()) == pytest.approx(1 / np.sqrt(250), rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "options", [{"method": "pauli:1e-2"}, {"tolerance": 0.1, "noise": "depolarizing:0.01@gates"}]
+)
+def test_a_pickled_device_continues_its_sequence_under_approximation(options):
+    operations = [qml.RY(1.0, wire) for wire in range(20)] + [qml.IsingZZ(0.3, [0, 1])]
+    tape = qml.tape.QuantumScript(operations, [qml.expval(qml.sum(*map(qml.Z, range(20))))], shots=10**9)
+    device = qml.device("noisegrad.mixed", seed=0, **options)
+    (first,) = qml.execute([tape], device)
+    copy = pickle.loads(pickle.dumps(device))
+    later = qml.execute([tape] * 2, device)
+    assert qml.execute([tape] * 2, copy) == later
+    assert len(np.unique([first, *later])) == 3
+
+
+def test_a_tolerance_draws_real_bits_where_they_are_cheap():
+    operations = [qml.Hadamard(0)] + [qml.CNOT([wire, wire + 1]) for wire in range(19)]
+    tape = qml.tape.QuantumScript(operations, [qml.expval(qml.sum(*map(qml.Z, range(20))))], shots=1)
+    results = qml.execute([tape] * 8, qml.device("noisegrad.mixed", seed=0, tolerance=0.1))
+    assert np.unique(results).tolist() == [-20, 20]

@@ -21,7 +21,6 @@ from pennylane.measurements import MeasurementProcess, Shots
 from pennylane.operation import Operator
 from pennylane.tape import QuantumScript
 
-from noisegrad._util.processes import process_key
 from noisegrad.circuit import Circuit, Noise
 from noisegrad.engine import Estimate, Method, check_settings, choose_method
 from noisegrad.errors import NoisegradError
@@ -30,6 +29,7 @@ from noisegrad.interop.pennylane import analytic, gradients, mid_circuit, snapsh
 from noisegrad.interop.pennylane.models import DeviceSettings
 from noisegrad.interop.pennylane.noise import device_noise
 from noisegrad.interop.pennylane.preprocessing import NAME, prepare
+from noisegrad.interop.pennylane.randomness import Randomness
 from noisegrad.interop.pennylane.recording import Recording
 from noisegrad.interop.pennylane.sampling import TapeSampler, surviving_shots
 
@@ -108,7 +108,7 @@ class MixedDevice(Device):
         self.noise = device_noise(noise)
         self.method = choose_method(method, tolerance)
         self.memory = memory
-        self._generators = _Generators(seed)
+        self._randomness = Randomness(seed)
         self._debugger: Any = None  # `qml.snapshots` looks for this.
 
     @property
@@ -247,7 +247,7 @@ class MixedDevice(Device):
     def _run(self, tape: QuantumScript, interface: str, discards_shots: bool) -> Any:
         if tape.shots and discards_shots and mid_circuit.postselects(tape.operations):
             recording = self._record(tape.operations, [], "numpy")
-            tape = tape.copy(shots=surviving_shots(recording, tape.shots, self._generators.current()))
+            tape = tape.copy(shots=surviving_shots(recording, tape.shots, self._randomness.generator()))
         if self._debugger is not None and self._debugger.active:
             self._take_snapshots(tape, interface)
         measurements = [self._with_wires(mp, tape) for mp in tape.measurements]
@@ -271,7 +271,7 @@ class MixedDevice(Device):
         measurements = [recording.bits.on_bits(mp) for mp in measurements]
         if not shots:
             return _as_results(analytic.measure(recording, measurements), interface)
-        by_measurement = TapeSampler(recording, shots, self._generators.current()).measure(measurements)
+        by_measurement = TapeSampler(recording, shots, self._randomness).measure(measurements)
         by_partition = [[results[k] for results in by_measurement] for k in range(shots.num_copies)]
         return _one_or_tuple([_one_or_tuple(results) for results in by_partition])
 
@@ -336,31 +336,6 @@ class MixedDevice(Device):
         if isinstance(mp, qml.measurements.StateMP):
             return mp, None
         return mp, tape.shots if shots == "workflow" else shots
-
-
-class _Generators:
-    """The generator of a device's shots, and one for each worker process, where a copy would repeat its numbers."""
-
-    def __init__(self, seed: Any) -> None:
-        self._rng = np.random.default_rng(_numpy_seed(seed))
-        self._process = process_key()
-
-    def current(self) -> np.random.Generator:
-        process = process_key()
-        if process != self._process:
-            self._rng = np.random.default_rng([int(self._rng.integers(2**63)), len(process), *process])
-            self._process = process
-        return self._rng
-
-
-def _numpy_seed(seed: Any) -> Any:
-    if isinstance(seed, str) and seed == "global":
-        return np.random.randint(10_000_000)  # as PennyLane's own devices do
-    if qml.math.get_interface(seed) == "jax":
-        import jax
-
-        return np.asarray(jax.random.key_data(seed))
-    return seed
 
 
 def _as_results(results: Sequence[Any], interface: str) -> Any:

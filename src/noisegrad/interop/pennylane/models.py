@@ -84,11 +84,12 @@ class Structure(NamedTuple):
 
 
 class Compiled(NamedTuple):
-    """A model, the wire of its circuit on which each label ends, and the bytes for which it counts in the cache."""
+    """A model, the wire of its circuit on which each label ends, its bytes in the cache, and its key there."""
 
     model: Model
     wire_of: dict[Hashable, int]
     size: float
+    structure: Structure
 
 
 @cachetools.cached(
@@ -116,7 +117,7 @@ def compiled(structure: Structure, batch: int) -> Compiled:
     ]
     model = Model(circuit, outputs or [I()], method=settings.method, memory=settings.memory)
     size = min(max(model.plan_for(batch).memory, _CACHE_BYTES / _MAX_MODELS), _CACHE_BYTES / _MIN_MODELS)
-    return Compiled(model, builder.wire_of, size)
+    return Compiled(model, builder.wire_of, size, structure)
 
 
 def _build_steps(builder: CircuitBuilder, structure: Structure) -> dict[int, Snapshot]:

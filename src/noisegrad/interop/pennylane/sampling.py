@@ -7,7 +7,6 @@ drawn once, and every other group is drawn given them.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,13 +27,13 @@ from pennylane.operation import Operator
 from pennylane.wires import Wires
 
 from noisegrad.circuit import Observable, Success, checks
-from noisegrad.engine import Model, draw_outcomes, draw_successes
+from noisegrad.engine import draw_outcomes, draw_successes
 from noisegrad.errors import NoisegradError
 from noisegrad.interop.pennylane.analytic import Outputs, in_eigenbasis
 from noisegrad.interop.pennylane.models import OutputRequest
 from noisegrad.interop.pennylane.observables import constant_terms, terms
+from noisegrad.interop.pennylane.randomness import Randomness
 from noisegrad.interop.pennylane.recording import Recording
-from noisegrad.measure import Sampled
 
 _MAX_LISTED_WIRES = 24  # whose outcomes take 128 MiB to list
 _PAULIS = {"X": qml.X, "Y": qml.Y, "Z": qml.Z}
@@ -79,10 +78,11 @@ class _Group:
 class TapeSampler:
     """Draws the shots of one tape. A measurement's results are a list, with one for each entry of the shot vector."""
 
-    def __init__(self, recording: Recording, shots: Shots, rng: np.random.Generator) -> None:
+    def __init__(self, recording: Recording, shots: Shots, randomness: Randomness) -> None:
         self.recording = recording
         self.shots = shots
-        self.rng = rng
+        self.rng = randomness.generator()
+        self._randomness = randomness
         # Under postselection, `shots` are those that survived it, and `Sampled` would discard from them again.
         self._may_skip_bits = not recording.method.exact and not recording.postselects
 
@@ -119,9 +119,9 @@ class TapeSampler:
         requests = tuple(
             OutputRequest(Observable, constant_terms(terms(obs, bridge), bridge)) for obs in observables
         )
-        model = self.recording.compiled(requests, self.recording.settings.readout_error).model
+        compiled = self.recording.compiled(requests, self.recording.settings.readout_error)
         arguments = [None if a is None else qml.math.to_numpy(a) for a in self.recording.arguments()]
-        return [_sampled(model, shots, self.rng)(*arguments) for shots in self.shots]
+        return [self._randomness.sampled(compiled, shots)(*arguments) for shots in self.shots]
 
     def _measure_in_groups(self, measurements: dict[int, MeasurementProcess]) -> dict[int, list[Any]]:
         # Bits fit every basis, so all measurements of them are in the first group.
@@ -214,12 +214,6 @@ def surviving_shots(recording: Recording, shots: Shots, rng: np.random.Generator
             'Take more shots, or give the QNode postselect_mode="fill-shots".'
         )
     return Shots(counts.tolist())
-
-
-@functools.lru_cache(maxsize=16)
-def _sampled(model: Model, shots: int, rng: np.random.Generator) -> Sampled:
-    """It is kept for the next tape, since it holds plans. Each device's generator seeds one of its own."""
-    return Sampled(model, shots, seed=int(rng.integers(2**31)))
 
 
 def _is_mean_of_word(mp: MeasurementProcess) -> bool:
