@@ -87,6 +87,19 @@ def test_shots_needed_gives_the_promised_certainty():
     sampled = dataclasses.replace(predictor, shots=int(needed[row])).predict(features[[row] * 3000])
     assert (sampled == predictor.predict(features[[row]])).mean() == pytest.approx(0.841, abs=0.03)
 
+    with_errors = predictor.using(method="trajectories:256").shots_needed(features, sigmas=1)
+    assert (with_errors >= needed).mean() > 0.9
+    tight = predictor.using(method="pauli:1e-9").shots_needed(features, sigmas=1)
+    np.testing.assert_allclose(tight, needed, rtol=0.01)
+
+
+def test_the_summary_has_the_shots_needed_under_a_method():
+    exact, tight = (
+        ng.fit("moons", noise="depolarizing:0.1", steps=5, method=method).summary["shots_needed"]
+        for method in ("exact", "pauli:1e-9")
+    )
+    assert tight["median"] == pytest.approx(exact["median"], rel=0.3)  # it is taken over fewer rows
+
 
 def test_every_sort_of_operation_survives_saving():
     circuit = ng.Circuit(3)

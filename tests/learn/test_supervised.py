@@ -86,6 +86,26 @@ def test_shots_needed_is_the_closed_form_for_one_qubit():
     assert training.final["shots_needed"].tolist() == [np.ceil(4 * (1 - signal**2) / signal**2), 1e30]
 
 
+def test_shots_needed_allows_for_the_error_of_a_method():
+    circuit = ng.Circuit(1)
+    circuit.ry(circuit.inputs(1)[0], 0).rz(circuit.weights(1)[0], 0)
+    task = ng.Classification(circuit, [[0.0], [1.0]] * 20, ["a", "b"] * 20)
+    exact = ng.train(task, "depolarizing:0.6", steps=0).final["shots_needed"]
+    rough = ng.train(task, "depolarizing:0.6", steps=0, method="trajectories:256").final["shots_needed"]
+    assert exact < rough < 3 * exact
+    hidden = ng.train(task, "depolarizing:0.745", steps=0, method="trajectories:16")
+    assert "shots_needed" not in hidden.final
+    assert "within the method's error" in " ".join(hidden.notes)
+
+
+def test_shots_needed_is_left_out_where_it_would_hold_up_training(monkeypatch):
+    monkeypatch.setattr("noisegrad.measure.moments._EXACT_SECONDS", -1.0)
+    monkeypatch.setattr("noisegrad.learn.tasks.network._SECONDS_FOR_SHOT_NOISE", 0.0)
+    training = ng.train(paper_task(), "depolarizing:0.01", steps=0, method="pauli:1e-3")
+    assert "shots_needed" not in training.final
+    assert "too long" in " ".join(training.notes)
+
+
 def test_the_midway_threshold_helps_where_the_bias_fails():
     tasks = [paper_task(threshold=name, prediction_shots=10_000) for name in ("trained", "midway")]
     (trained,), (midway,) = (accuracies(task, "amplitude_damping", [0.4]) for task in tasks)

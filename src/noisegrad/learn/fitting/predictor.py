@@ -253,20 +253,19 @@ class Predictor:
             encoding: The text encoding of the file.
 
         Returns:
-            The numbers of shots, shaped (rows,).
+            The numbers of shots, shaped (rows,). Under `tolerance` or `method` they suffice for the smallest lead
+            that its error allows, and so are infinite where that error hides the lead.
         """
         if self.classes is None:
             raise NoisegradError("shots_needed measures the lead of one class, so it is for classification.")
-        if self.approximate:
-            raise NoisegradError(
-                "shots_needed divides by a lead that may lie within the method's error. Ask "
-                "predictor.using(method='exact') instead."
-            )
         rows = self.read(data, encoding)
-        scores = with_both_classes(replace(self, shots=None).scores(rows))
+        prediction = replace(self, shots=None).estimate(rows)
+        scores = with_both_classes(prediction.scores)
         matrix = with_both_classes(self.after.matrix[0])
         runner_up, winner = np.argsort(scores, axis=1)[:, -2:].T
-        lead = np.diff(np.sort(scores)[:, -2:])[:, 0]
+        top_two = np.stack([runner_up, winner], axis=1)
+        lead_error = np.take_along_axis(with_both_classes(prediction.errors), top_two, axis=1).sum(axis=1)
+        lead = np.maximum(np.diff(np.sort(scores)[:, -2:])[:, 0] - lead_error, 0)
         # The lead is linear in the readings, with these coefficients for each row.
         coefficients = (matrix[:, winner] - matrix[:, runner_up]).T
 

@@ -40,6 +40,8 @@ KINDS: dict[str, type[Supervised]] = {"classify": Classification, "regress": Reg
 _TRIAL_SIZE = 32
 #: The held-out rows whose price in shots is worked out. Each takes a covariance, and quantiles need no more.
 _ROWS_TO_PRICE = 500
+#: Fewer serve under an approximate method, whose covariance takes far longer than its value.
+_APPROXIMATE_ROWS_TO_PRICE = 40
 
 
 def fit(
@@ -274,17 +276,27 @@ def _predictor(training: Training, layout: TableLayout, summary: FitSummary) -> 
 
 
 def _shots_needed(predictor: Predictor, training: Training) -> ShotsNeeded | None:
-    """The shots at which half, and nine in ten, of the held-out predictions stand out from shot noise."""
+    """The shots at which half, and nine in ten, of the held-out predictions stand out from shot noise.
+
+    It is None where an approximate method cannot give the shot noise, or its error hides the lead of too many rows.
+    """
     task = training.task
     if (
         not isinstance(task, Classification)
         or task.judged == "train"
-        or training.settings.approximate
         or predictor.read_wires > MAX_TABLE_WIRES
     ):
         return None
+    if predictor.approximate and "shots_needed" not in training.final:  # that had fewer rows, and gave up
+        return None
     rows = task.split(training.runs[0].seed)[task.judged]
-    sample = rows[:: 1 + len(rows) // _ROWS_TO_PRICE]
-    needed = predictor.shots_needed(Prepared(predictor.scaler(task.features[sample]), []))
+    most_rows = _APPROXIMATE_ROWS_TO_PRICE if predictor.approximate else _ROWS_TO_PRICE
+    sample = rows[:: 1 + len(rows) // most_rows]
+    try:
+        needed = predictor.shots_needed(Prepared(predictor.scaler(task.features[sample]), []))
+    except TooLargeError:
+        return None
     median, ninety_percent = np.quantile(needed, [0.5, 0.9], method="higher").tolist()
+    if predictor.approximate and np.isinf(ninety_percent):
+        return None
     return ShotsNeeded(median=median, ninety_percent=ninety_percent)

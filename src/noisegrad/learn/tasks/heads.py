@@ -157,6 +157,14 @@ def class_gaps(
     return contrast(mean_scores), contrast(matrix.mT @ covariance @ matrix)
 
 
+def class_gap_errors(errors: np.ndarray, members: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """How far each of the `class_gaps` moves if every measured value moves the worst way within its error."""
+    matrix = with_both_classes(matrix)
+    sensitivities = abs(matrix[..., :, None] - matrix[..., None, :])  # (runs, values, classes, classes)
+    by_first_class = np.einsum("rav,rvab->rab", _class_means(errors, members), sensitivities)
+    return by_first_class + by_first_class.mT
+
+
 def _class_means(values: np.ndarray, members: np.ndarray) -> np.ndarray:
     """The mean of the values in each class, shaped (runs, classes, columns). It is 0 for an empty class."""
     return members.mT @ values / np.maximum(members.sum(axis=1), 1)[..., None]

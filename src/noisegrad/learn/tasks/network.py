@@ -15,6 +15,7 @@ import math
 import numpy as np
 
 from noisegrad.circuit import Output, Probabilities, Z
+from noisegrad.errors import TooLargeError
 from noisegrad.learn.options import Settings
 from noisegrad.learn.starts import drawn_weights
 from noisegrad.learn.tasks import heads
@@ -34,6 +35,8 @@ _MOST_WIRES_FOR_SHOTS_NEEDED = 6
 _MOST_CLASSES_FOR_SHOTS_NEEDED = 20
 #: The shot noise varies little from row to row, so it is averaged over this many.
 _ROWS_FOR_SHOT_NOISE = 16
+#: Nobody has asked for `shots_needed`, so an approximate method gets only so many seconds to find the shot noise.
+_SECONDS_FOR_SHOT_NOISE = 3.0
 # The penalty is a normal prior on each weight, with these precisions. Small weights before the circuit keep its
 # angles in a range where it is smooth. Those after it are in units of log-odds, or of the target's deviation.
 _PRECISION_BEFORE = 70.0
@@ -306,13 +309,22 @@ class HybridNetwork(Objective):
             or self.targets.shape[-1] > _MOST_CLASSES_FOR_SHOTS_NEEDED
         ):
             return {}
-        if self.settings.approximate:
-            self.left_out = {"shots_needed": "it divides by a signal that may lie within the method's error"}
+        self.batch.search_seconds = _SECONDS_FOR_SHOT_NOISE
+        try:
+            needed = self._shots_needed(self.unpack(parameters))
+        except TooLargeError:
+            self.left_out = {"shots_needed": "the shot noise would take too long to work out"}
             return {}
-        return {"shots_needed": self._shots_needed(self.unpack(parameters))}
+        if np.isnan(needed).any() and self.settings.approximate:
+            self.left_out = {"shots_needed": "it divides by a signal that lies within the method's error"}
+            return {}
+        return {"shots_needed": needed}
 
     def _shots_needed(self, arrays: Arrays) -> np.ndarray:
-        """The shots for the means of the two closest classes to lie two standard errors from their midpoint."""
+        """The shots for the means of the two closest classes to lie two standard errors from their midpoint.
+
+        An approximate method's error is taken off their gap. The result is NaN where that leaves none.
+        """
         outputs = readings(self.task.measurement, self.task.read_wires)
         mitigation = self.settings.mitigation
         matrix = self.after(arrays).matrix
@@ -321,7 +333,7 @@ class HybridNetwork(Objective):
         members = heads.memberships(self.targets[:, rows])
 
         exact = self.reader if self.shots is None else Estimator(self.batch, outputs, None, mitigation)
-        measured = exact.measure(arrays["angles"], inputs)
+        measured, errors = exact.estimate(arrays["angles"], inputs)
         sampled = Estimator(self.batch, outputs, REFERENCE_SHOTS, mitigation)
         few_inputs = inputs[:, :: 1 + inputs.shape[1] // _ROWS_FOR_SHOT_NOISE]
         covariance = sampled.covariance(arrays["angles"][:, None], few_inputs)[:, 0].mean(axis=1)
@@ -329,5 +341,10 @@ class HybridNetwork(Objective):
         gaps, variances = heads.class_gaps(measured, members, covariance, matrix)
         has_rows = members.sum(axis=1) > 0
         is_pair = has_rows[:, :, None] & has_rows[:, None] & ~np.eye(has_rows.shape[1], dtype=bool)
-        needed = np.where(is_pair, shots_to_resolve((gaps / 2) ** 2, variances, 2), 1).max(axis=(1, 2))
+        gap_errors = 0.0 if errors is None else heads.class_gap_errors(errors, members, matrix)
+        smallest_gaps = abs(gaps) - gap_errors
+        by_pair = np.where(
+            smallest_gaps < 0, np.nan, shots_to_resolve((smallest_gaps / 2) ** 2, variances, 2)
+        )
+        needed = np.where(is_pair, by_pair, 1).max(axis=(1, 2))
         return np.minimum(needed, _MOST_SHOTS_NEEDED)
