@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import time
 import warnings
+from unittest import mock
 
 import families
 import numpy as np
@@ -16,9 +17,12 @@ import numpy as np
 import noisegrad as ng
 from noisegrad.analysis import measurement_variance
 from noisegrad.engine import warm_up
-from noisegrad.measure import moments
+from noisegrad.measure import convergence, moments
+from noisegrad.measure.exact_cost import ExactCost, ExactCostGuess
 
 SMALL_ANGLES = {"init": "normal", "init_scale": 0.2}
+#: A variance that has not settled by then counts as refused, which keeps the job `accuracy` to a few minutes.
+SEARCH_SECONDS = 6.0
 
 
 @contextlib.contextmanager
@@ -163,24 +167,33 @@ def bits(threads):
     )
 
 
+@contextlib.contextmanager
+def no_other_method():
+    """Rule out the exact variance, which would be taken at these sizes, and the methods that could step in."""
+    with (
+        mock.patch.object(ExactCostGuess, "__call__", return_value=ExactCost(np.inf, np.inf)),
+        mock.patch.object(convergence, "_RIVALS", ()),
+        mock.patch.object(moments, "_PATIENT_SECONDS", SEARCH_SECONDS),
+    ):
+        yield
+
+
 def accuracy(threads, methods=("pauli:0.01", "trajectories:64", "mps:8:32", "mpo:16"), seeds=4):
-    """Approximate variances against exact ones. The exact one, which would be taken at these sizes, is ruled out."""
-    exact_seconds = moments._EXACT_SECONDS
-    moments._EXACT_SECONDS = -1.0
+    """Each method's variances against exact ones."""
+    # On fewer qubits all the outcomes are listed, and on more the exact variance takes too long.
+    known = [
+        (f"{name} {number % seeds}", case, measurement_variance(case.model(), case.weights))
+        for number, (name, case, _, _) in enumerate(cases(seeds))
+        if 9 <= case.circuit.num_wires <= 14
+    ]
     for method in methods:
         errors = {}
         refused = []
-        for number, (name, case, _, _) in enumerate(cases(seeds)):
-            if case.circuit.num_wires not in range(
-                9, 15
-            ):  # a list of outcomes is used below, and time runs out above
-                continue
-            exact = measurement_variance(case.model(), case.weights)
+        for name, case, exact in known:
+            model = case.model(method=method, threads=threads, memory=2**28)
             try:
-                approximate = measurement_variance(
-                    case.model(method=method, threads=threads, memory=2**28), case.weights
-                )
-                errors[f"{name} {number % seeds}"] = abs(approximate - exact) / max(exact, 0.01)
+                with no_other_method():
+                    errors[name] = abs(measurement_variance(model, case.weights) - exact) / max(exact, 0.01)
             except ng.TooLargeError:
                 refused.append(name)
         sizes = np.array(list(errors.values()))
@@ -190,7 +203,6 @@ def accuracy(threads, methods=("pauli:0.01", "trajectories:64", "mps:8:32", "mpo
             f"and {sizes.max():.1%} at most. Past 10%: {misses or 'none'}. Refused: {refused or 'none'}.",
             flush=True,
         )
-    moments._EXACT_SECONDS = exact_seconds
 
 
 JOBS = {

@@ -12,6 +12,8 @@ import noisegrad as ng
 from noisegrad.analysis import measurement_variance
 from noisegrad.learn import Run, Settings, train_runs
 from noisegrad.measure import NORMAL_NOTE, Pilot, RunBatch
+from noisegrad.measure.budget import TimeBudget
+from noisegrad.measure.convergence import converge
 from noisegrad.measure.grouping import group_outputs
 from noisegrad.measure.pairs import PairMoments
 from noisegrad.measure.readers import Arguments
@@ -97,8 +99,8 @@ def test_pairs_give_the_covariance_that_the_listed_outcomes_give(seed):
     )
 
 
-@pytest.mark.parametrize("options", [{}, PAULI, {"tolerance": 0.1}])
-def test_a_ghz_state_has_the_variance_of_one_large_spin(options):
+@pytest.mark.parametrize("options", [{}, PAULI, {"tolerance": 0.1}, {"method": "mpo:8"}])
+def test_a_ghz_state_has_the_variance_of_one_large_spin(options, without_exact):
     model = ng.Model(ghz(40), total(ng.Z, 40), ng.NoiseModel().add("readout", 0.1), **options)
     assert ng.Sampled(model, 100).standard_error() ** 2 == pytest.approx((40 + 40 * 39 * 0.8**2) / 100)
     inverted = ng.Sampled(model, 100, mitigation="readout")
@@ -116,7 +118,15 @@ def test_postselection_correlates_terms_whose_light_cones_are_apart():
     assert ng.Sampled(ng.Model(circuit, total(ng.Z, 20)), 1).standard_error() ** 2 == pytest.approx(4 / 0.5)
 
 
-@pytest.mark.parametrize("method", ["pauli:0.05", "trajectories:32"])
+def test_a_variance_that_creeps_with_the_bond_dimension_is_not_taken_as_settled():
+    by_bond = {16: 14.0, 23: 14.4, 32: 14.7, 46: 15.8, 64: 17.6, 91: 18.6, 128: 18.8, 182: 18.8}
+    settled = converge(
+        lambda method, _: np.array([[by_bond[method.bond]]]), [ng.MPO(16)], np.ones(1), TimeBudget()
+    )
+    assert settled.covariance == 18.8
+
+
+@pytest.mark.parametrize("method", ["pauli:0.05", "trajectories:32", "mpo:8"])
 def test_an_approximate_variance_is_within_a_tenth(method, without_exact):
     circuit = ng.ansatz.lattice(9, 3, "grid")
     noise = ng.NoiseModel().add("depolarizing", 0.02, after="layers")
@@ -192,7 +202,7 @@ def test_the_pairs_of_a_deep_circuit_are_not_planned_exactly(exactly_planned_ter
 
 def test_another_kind_of_method_steps_in_and_a_long_search_says_so(monkeypatch, caplog):
     model = deep_chain(**PAULI)
-    weights = np.random.default_rng(0).normal(0, 0.2, model.weight_shape)
+    weights = np.random.default_rng(0).normal(0, 0.1, model.weight_shape)
     by_pauli_strings = ng.Sampled(model, 1).standard_error(weights) ** 2
     assert "shot noise" not in caplog.text
     monkeypatch.setattr("noisegrad.measure.convergence._FIRST_RESOLUTION", 1e-9)  # far too slow
@@ -240,7 +250,7 @@ def test_zz_rotations_in_three_gates_keep_their_meaning(seed):
     np.testing.assert_array_equal(*[model.strengths for model in models])
 
 
-@pytest.mark.parametrize("method", ["pauli:1e-6", "trajectories:4096", "mps:4:4096", "mpo:16"])
+@pytest.mark.parametrize("method", ["pauli:1e-6", "trajectories:4096", "mps:4:1024", "mpo:16"])
 def test_each_method_takes_noise_from_within_a_zz_rotation(method):
     circuit = rotations(2).cnot(0, 1).pauli_channel(0.1, 0.2, 0.05, 0).rz(0.5, 1).bit_flip(0.2, 1).cnot(0, 1)
     fused = circuit.replace(with_zz_rotations(circuit.operations))

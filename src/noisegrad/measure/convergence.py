@@ -44,6 +44,9 @@ _MAX_RUNGS = 8
 # `python benchmarks/shots.py accuracy` measures the errors that these leave.
 _LAST_CHANGE = 0.05
 _EARLIER_CHANGE = 0.1
+#: A result can creep through the short steps of a bond dimension while it is far off, so those must agree this much
+#: more closely. A random method's steps are short too, but its results scatter.
+_SHORT_STEP_STRICTNESS = 3.0
 
 #: Changes are compared with the variance plus this share of the one in a maximally mixed state. Without that, the
 #: variance of a conserved quantity, which is 0, would never settle.
@@ -168,6 +171,9 @@ class _Ladder:
         return Rung(self._contender, top - 2 if self._is_close(top - 2, _LAST_CHANGE) else top - 1)
 
     def _is_close(self, height: int, share: float) -> bool:
+        method = self._methods[self._contender]
+        if not method.resolution and not method.random:
+            share /= _SHORT_STEP_STRICTNESS
         return are_close(self.results[height], self.results[-1], share, self._scales)
 
 
