@@ -105,3 +105,15 @@ def test_an_approximate_method_reports_its_error():
     circuit.measure_all()
     result = Sampler(noise, method=ng.Trajectories(64, seed=0)).run([(circuit, pub[2])]).result()[0]
     assert 0 < result.metadata["error"] < 1
+
+
+def test_many_bits_can_be_measured_under_a_tolerance():
+    ghz = QuantumCircuit(30)
+    ghz.h(0)
+    ghz.cx(range(29), range(1, 30))
+    ghz.measure_all()
+    (result,) = Sampler(tolerance=0.1, seed=0).run([ghz], shots=50).result()
+    assert set(result.data.meas.get_counts()) == {"0" * 30, "1" * 30}
+    assert result.metadata["error"] == 0.1
+    with pytest.raises(ng.NoisegradError, match="`tolerance` may take the place"):
+        Sampler(method="mps:8").run([ghz])

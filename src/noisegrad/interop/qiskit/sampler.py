@@ -67,6 +67,7 @@ class Sampler(Primitive, BaseSamplerV2):
     """Samples of a circuit's registers under noise, with readout error, mid-circuit measurement and feedback.
 
     Under an approximate method, a result's `metadata["error"]` is the largest error of an outcome's probability.
+    Where there are too many outcomes to list, it is the `tolerance`, which their samples meet as in `Model.sample`.
 
     Args:
         noise: A `NoiseModel` or its text, an Aer `NoiseModel`, or whatever `NoiseModel.from_backend` takes.
@@ -97,6 +98,7 @@ class Sampler(Primitive, BaseSamplerV2):
         super().__init__(noise, seed, options)
         self.default_shots = checks.count("default_shots", default_shots, 1, _MAX_SAMPLED_BITS)
         self._shot_noise = shot_noise
+        self._tolerance = options.get("tolerance")
 
     @explained("Cannot run the pubs")
     def run(self, pubs: Iterable[Any], *, shots: int | None = None) -> FinishedJob:
@@ -169,6 +171,8 @@ class Sampler(Primitive, BaseSamplerV2):
             shots = _Shots(source.clbits, outcomes, draw_outcomes(probabilities, pub.shots, self._random()))
         else:
             shots = self._draw_wide(source, rows, num_sets, pub.shots)
+            if self._tolerance:
+                metadata["error"] = self._tolerance
         if source.idle:
             shots = self._with_idle_bits(shots, source.idle)
 
@@ -194,9 +198,8 @@ class Sampler(Primitive, BaseSamplerV2):
         return SamplerPubResult(_Registers(counts, shape=pub.shape, **fields), metadata)
 
     def _check_width(self, source: ClbitModel, circuit: QuantumCircuit) -> None:
-        """Exact counts, and the error of an approximate method, both need the list of outcomes."""
-        is_exact = self._options.get("tolerance") is None and source.model.method.exact
-        if self._shot_noise and is_exact:
+        """Exact counts, and the error of a `method`, both need the list of outcomes. A tolerance limits its own."""
+        if self._shot_noise and (source.model.method.exact or self._tolerance):
             return
         width = len(source.wires)
         idle_bits_vary = any(probability > _NEVER for probability in source.idle.values())
@@ -205,8 +208,8 @@ class Sampler(Primitive, BaseSamplerV2):
             width = source.width
         if width > MAX_LISTED_BITS:
             raise NoisegradError(
-                f"With shot_noise=False, a method or a tolerance, at most {MAX_LISTED_BITS} bits can be measured, "
-                f"not {width}. Measure fewer, or leave those options out."
+                f"With shot_noise=False or a method, at most {MAX_LISTED_BITS} bits can be measured, not {width}. "
+                "Measure fewer, or leave those options out. A `tolerance` may take the place of the method."
             )
 
     def _draw_wide(self, source: ClbitModel, rows: np.ndarray | None, num_sets: int, shots: int) -> _Shots:
