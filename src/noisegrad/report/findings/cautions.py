@@ -132,6 +132,8 @@ def shots(training: set[int | None], prediction: set[int | None], approximate: b
     if any(prediction):
         text += f", and scores use {_shots_in_words(prediction, 'prediction')}"
     text += "." if all(training) else f". {_EXACT_VALUES}"
+    if approximate:
+        text += " An error after ± is the simulation's alone. Shot noise adds to the spread between seeds."
     return Finding("Mind which numbers pay for their shots.", text)
 
 

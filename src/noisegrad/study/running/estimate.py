@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 
 from noisegrad.errors import NoisegradError
+from noisegrad.measure import NORMAL_NOTE
 from noisegrad.study.building.usercode import blamed
 from noisegrad.study.running.jobs import Job, Outcome
 from noisegrad.study.running.pools import ProcessPool
@@ -41,6 +42,7 @@ class Estimate:
         seconds: The time that those take, without the report.
         memory: The bytes that all processes need together.
         at_least: Whether a trial was cut short, so that the time is longer.
+        normal: Whether a trial drew its shot noise from the normal distribution, and not from bits.
     """
 
     runs: int
@@ -48,14 +50,18 @@ class Estimate:
     seconds: float
     memory: int
     at_least: bool = False
+    normal: bool = False
 
     def __str__(self) -> str:
         about = "at least" if self.at_least else "about"
-        return (
-            f"Runs:   {self.runs:,} ({self.to_do:,} to do)\n"
-            f"Time:   {about} {_duration(self.seconds)}, without the report\n"
-            f"Memory: {about} {self.memory / 2**30:.1f} GiB"
-        )
+        lines = [
+            f"Runs:   {self.runs:,} ({self.to_do:,} to do)",
+            f"Time:   {about} {_duration(self.seconds)}, without the report",
+            f"Memory: {about} {self.memory / 2**30:.1f} GiB",
+        ]
+        if self.normal:
+            lines.append(f"Shots:  {NORMAL_NOTE}")
+        return "\n".join(lines)
 
 
 def _duration(seconds: float) -> str:
@@ -67,11 +73,12 @@ def _duration(seconds: float) -> str:
 
 
 class _Cost(NamedTuple):
-    """The time and the bytes of one process."""
+    """The time and the bytes of one process. `normal` is as in `Estimate`."""
 
     seconds: float
     memory: int
     cut_short: bool = False
+    normal: bool = False
 
 
 def estimate(runs: int, jobs: list[Job], workers: int | None) -> Estimate:
@@ -86,7 +93,7 @@ def estimate(runs: int, jobs: list[Job], workers: int | None) -> Estimate:
     parallel = min(workers or 1, os.cpu_count() or 1, len(jobs) or 1)
     processes = 1 + (workers or 0)
     memory = cost.memory * processes + runs * _BYTES_PER_RUN
-    return Estimate(runs, to_do, cost.seconds / parallel, memory, cost.cut_short)
+    return Estimate(runs, to_do, cost.seconds / parallel, memory, cost.cut_short, cost.normal)
 
 
 def _cost_of_calls(jobs: list[Job]) -> _Cost:
@@ -126,12 +133,14 @@ def _cost_of_training(jobs: list[Job], threads: int | None) -> _Cost:
     jobs = sorted(jobs, key=_work)
     seconds = 0.0
     memory = 0
+    normal = False
     for stratum in np.array_split(np.arange(len(jobs)), min(len(jobs), _SAMPLED_JOBS)):
         largest = jobs[stratum[-1]]
         cost = _cost_of_job(largest, threads)
         seconds += cost.seconds * sum(_work(jobs[index]) for index in stratum) / _work(largest)
         memory = max(memory, cost.memory)
-    return _Cost(seconds, memory)
+        normal |= cost.normal
+    return _Cost(seconds, memory, normal=normal)
 
 
 def _work(job: Job) -> int:
@@ -168,7 +177,8 @@ def _cost_of_job(job: Job, threads: int | None) -> _Cost:
         # The median leaves out the steps that plan a circuit, which more steps do not repeat.
         stepping = len(step_times) * float(np.median(np.diff(step_times)))
     setup = max(seconds - stepping, 0)
-    return _Cost(setup + stepping * scale * steps / sampled_steps, max(step_memories))
+    total_seconds = setup + stepping * scale * steps / sampled_steps
+    return _Cost(total_seconds, max(step_memories), normal=NORMAL_NOTE in outcome.notes)
 
 
 def _shortened(job: Job, steps: int) -> Job:
