@@ -132,23 +132,23 @@ def within_packet_back(
 
 @outlined
 def pair(
-    memory: Array, state: int, scratch: int, ints: Array, walk: int, count: int, at: int, flip: int
+    memory: Array, state: int, scratch: int, ints: Array, walk: int, count: int, start: int, flip: int
 ) -> None:
-    """One flip between two packets."""
-    u00, u01, u10, u11 = _get_four(memory, scratch)
-    to_partner = packet_position(flip)
-    changes_lane = flip % LANES
-    for t in range(1, count + 1):
-        psi0 = get(memory, state + at)
-        psi1 = get(memory, state + (at ^ to_partner))
-        if changes_lane:
-            psi1 = flipped(psi1, flip)
-        psi0, psi1 = plus_times(u01, psi1, times(u00, psi0)), plus_times(u11, psi1, times(u10, psi0))
-        if changes_lane:
-            psi1 = flipped(psi1, flip)
-        put(memory, state + at, psi0)
-        put(memory, state + (at ^ to_partner), psi1)
-        at ^= element_at(ints, walk + trailing_zeros(t))
+    """One flip between two packets. Its matrix fits the registers of AVX2 only as slices, so it walks once for each."""
+    changes_lane = flip % SLICE_LANES
+    to_partner = packet_position(flip) + flip % LANES - changes_lane
+    for lane in range(0, LANES, SLICE_LANES):
+        u00, u01, u10, u11 = _get_four_slices(memory, scratch + lane)
+        at = start + lane
+        for t in range(1, count + 1):
+            psi0 = get_slice(memory, state + at)
+            psi1 = get_slice(memory, state + (at ^ to_partner))
+            if changes_lane:
+                psi1 = flipped(psi1, flip)
+            psi0, psi1 = plus_times(u01, psi1, times(u00, psi0)), plus_times(u11, psi1, times(u10, psi0))
+            put(memory, state + at, psi0)
+            put(memory, state + (at ^ to_partner), flipped(psi1, flip) if changes_lane else psi1)
+            at ^= element_at(ints, walk + trailing_zeros(t))
 
 
 @outlined
