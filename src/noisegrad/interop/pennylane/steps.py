@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pennylane as qml
 
+from noisegrad._util.blas import one_blas_thread
 from noisegrad.circuit import (
     FIRST_BIT,
     Circuit,
@@ -39,6 +40,7 @@ MAX_TRANSFER_WIRES = 2
 # the density matrix than as the gates of its decomposition.
 _SMALL_CIRCUIT_WIRES = 8
 _MAX_UNITARY_WIRES = 4
+_CACHED_CHANNELS = 16  # One on 5 wires takes 8 MB.
 _ROUNDING = 1e-12
 _TRACE_TOLERANCE = 1e-3  # It admits matrices that were typed to three decimals.
 
@@ -196,11 +198,18 @@ def constant_map(builder: CircuitBuilder, labels: tuple, matrices: bytes) -> Non
     channel_is_cheap = len(labels) <= _MAX_UNITARY_WIRES and builder.circuit.num_wires <= _SMALL_CIRCUIT_WIRES
     # A noise model must see a unitary as gates.
     if len(kraus) > 1 or (channel_is_cheap and not is_one_gate and builder.noise is None):
-        kind = Kind("kraus", "channel", basis=paulis.transfer(kraus)[None])
-        builder.add([Operation(kind, (), labels)])
+        builder.add([Operation(_constant_channel(matrices, size), (), labels)])
     else:  # As gates it allows a state vector.
         unitary = kraus[0] if is_exact else _nearest_unitary(kraus[0])
         builder.add(convert(qml.QubitUnitary(unitary, labels)))
+
+
+@functools.lru_cache(_CACHED_CHANNELS)
+def _constant_channel(matrices: bytes, size: int) -> Kind:
+    """A time series repeats one matrix in every step, and a planner works on each kind only once."""
+    kraus = np.frombuffer(matrices, complex).reshape(-1, size, size)
+    with one_blas_thread():
+        return Kind("kraus", "channel", basis=paulis.transfer(kraus)[None])
 
 
 def _nearest_unitary(matrix: np.ndarray) -> np.ndarray:
