@@ -153,7 +153,7 @@ def test_the_error_covers_fine_trotter_steps_whose_effects_cancel():
         circuit.rxx(0.02, wire, wire + 1).ryy(0.02, wire, wire + 1).rzz(0.02, wire, wire + 1)
     model = ng.Model(circuit, ng.Pauli("ZZ", (14, 16)), method="mps:8")
     value, error = model.estimate(cross_check=False)
-    assert 0.01 < abs(value - model.using("mps:24")()) < error < 0.1
+    assert 0.01 < abs(value - model.using("mps:24")()) < error < 0.15
 
 
 def test_the_error_of_a_lost_state_is_the_whole_range():
@@ -357,3 +357,18 @@ def test_a_rare_outcome_that_rounding_has_changed_is_not_called_exact(method, la
     value, error = model.estimate(weights, cross_check=False)
     assert abs(value - truth) <= error + 1e-9
     assert error == 0 or spread < 1
+
+
+@pytest.mark.parametrize("bond", [2, 4, 8])
+@pytest.mark.parametrize("steps", [12, 150])
+def test_the_error_covers_a_state_that_small_steps_freeze(steps, bond):
+    """A domain wall melts on a grid. Each step adds less than the truncation keeps, so the wall stays as it was."""
+    circuit = ng.Circuit(16)
+    for wire in range(8):
+        circuit.x(wire)
+    for _ in range(steps):
+        for edge in ng.ansatz.edges(16, "grid"):
+            circuit.rxx(0.6 / steps, *edge).ryy(0.6 / steps, *edge).rzz(0.6 / steps, *edge)
+    exact = ng.Model(circuit, [ng.Z(wire) for wire in range(4, 8)])
+    values, errors = exact.using(ng.MPS(bond)).estimate(cross_check=False)
+    assert (abs(values - exact()) <= errors).all()

@@ -31,6 +31,8 @@ class Chain(NamedTuple):
         bonds: The dimension of each cut, with a 1 at either end.
         centre: Its site, as the only entry of an array.
         work: The picoseconds that kernels have counted, likewise.
+        lost_amplitudes: For each cut, the summed roots of the weights that steps have discarded there.
+        stunted_weights: For each cut, the sum of what those weights might have grown to; see `coherent_loss`.
         block: The sites of a step once they are merged, shaped (index of the block's matrix, left bond, right bond).
         spare: Room for as many numbers.
         keeps_norm: Whether it is scaled after each truncation to the norm that it had before.
@@ -42,6 +44,8 @@ class Chain(NamedTuple):
     bonds: np.ndarray
     centre: np.ndarray
     work: np.ndarray
+    lost_amplitudes: np.ndarray
+    stunted_weights: np.ndarray
     block: np.ndarray
     spare: np.ndarray
     workspace: Workspace
@@ -104,6 +108,8 @@ def _loaded(
         bonds=np.array([1] + [tensor.shape[2] for tensor in tensors], np.int64),
         centre=np.zeros(1, np.int64),
         work=np.zeros(1, np.int64),
+        lost_amplitudes=np.zeros(len(room)),
+        stunted_weights=np.zeros(len(room)),
         block=np.empty(max_entries, dtype),
         spare=np.empty(max_entries, dtype),
         workspace=new_workspace(max_entries, max_side, dtype),
@@ -121,6 +127,19 @@ def tensors_of(chain: Chain) -> list[np.ndarray]:
         chain.entries[start : start + left * chain.dimension * right].reshape(left, chain.dimension, right)
         for start, left, right in zip(chain.starts.tolist(), bonds, bonds[1:])
     ]
+
+
+def coherent_loss(chain: Chain) -> float:
+    """The weight that the steps so far have cost, if the amplitudes that they discarded would have added up.
+
+    Discarded weights add up as they are if each lies in a new direction. But under many small steps, the same small
+    amplitude √w arrives again and again, and is cut off each time. That freezes the state, as in the quantum Zeno
+    effect. The sign of it is a gap between w and the least weight k that was kept. Left alone, the amplitude would
+    have grown for √(k/w) steps before it earned a place, so each of those steps costs √(k·w) and not w.
+
+    No cut can lose more than the square of its summed amplitudes.
+    """
+    return float(np.minimum(chain.stunted_weights, chain.lost_amplitudes**2).sum())
 
 
 @kernel
@@ -145,14 +164,14 @@ def move_centre(chain: Chain, first_site: int, last_site: int, max_rank: int) ->
         left = chain.bonds[site]
         right = chain.bonds[site + 1]
         if rightward:
-            rank, lost = _split(
+            rank, lost, _ = _split(
                 chain, tensor, left * chain.dimension, right, max_rank, tensor, chain.block, True
             )
             width = chain.dimension * chain.bonds[site + 2]
             multiply(chain.spare, chain.block, PLAIN, neighbour, PLAIN, rank, right, width)
             chain.bonds[site + 1] = rank
         else:
-            rank, lost = _split(
+            rank, lost, _ = _split(
                 chain, tensor, left, chain.dimension * right, max_rank, chain.block, tensor, False
             )
             width = chain.dimension * chain.bonds[site - 1]
@@ -233,19 +252,23 @@ def close_block(
         size //= dimension
         if rightward:
             tensor = chain.entries[chain.starts[first] :]
-            left, lost = _split(
+            left, lost, least_kept = _split(
                 chain, merged, left * dimension, size * right, chain.max_bond, tensor, merged, True
             )
             first += 1
-            chain.bonds[first] = left
+            cut = first
+            chain.bonds[cut] = left
         else:
             tensor = chain.entries[chain.starts[last] :]
-            right, lost = _split(
+            right, lost, least_kept = _split(
                 chain, merged, left * size, dimension * right, chain.max_bond, merged, tensor, False
             )
-            chain.bonds[last] = right
+            cut = last
+            chain.bonds[cut] = right
             last -= 1
         discarded += lost
+        chain.lost_amplitudes[cut] += math.sqrt(lost)
+        chain.stunted_weights[cut] += math.sqrt(lost * max(lost, least_kept))
     copy(chain.entries[chain.starts[first] :], merged, left * dimension * right)
     chain.centre[0] = first
     chain.work[0] += costs.STEP
@@ -262,9 +285,11 @@ def _split(
     left: np.ndarray,
     right: np.ndarray,
     rightward: bool,
-) -> tuple[int, float]:
+) -> tuple[int, float, float]:
     """`split`, which also counts the work and restores the norm."""
-    rank, discarded = split(chain.workspace, matrix, rows, columns, max_rank, left, right, rightward)
+    rank, discarded, least_kept = split(
+        chain.workspace, matrix, rows, columns, max_rank, left, right, rightward
+    )
     price = rows * columns * (costs.ENTRY + costs.FACTORISATION * min(rows, columns))
     chain.work[0] += int(chain.price_share * price)
     if chain.keeps_norm and discarded:
@@ -272,4 +297,4 @@ def _split(
         scale = 1 / math.sqrt(1 - discarded)
         for index in range(rank * (columns if rightward else rows)):
             store(centre, index, scale * element_at(centre, index))
-    return rank, discarded
+    return rank, discarded, least_kept

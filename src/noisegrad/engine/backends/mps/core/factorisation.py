@@ -71,33 +71,34 @@ def split(
     left: np.ndarray,
     right: np.ndarray,
     rightward: bool,
-) -> tuple[int, float]:
-    """Write matrix ≈ left·right, and return the rank and the share of the squared norm that was discarded.
+) -> tuple[int, float, float]:
+    """Write matrix ≈ left·right. Return the rank and two shares of the squared norm: what was discarded, and roughly
+    the smallest part that was kept in its place.
 
     If `rightward`, the columns of `left` are orthonormal, and otherwise the rows of `right`. Either factor may
     overwrite the matrix.
     """
     if rightward:
         _transpose(space.transposed, matrix, rows, columns)
-        rank, discarded = _project_rows(space, space.transposed, columns, rows, max_rank)
+        rank, discarded, least_kept = _project_rows(space, space.transposed, columns, rows, max_rank)
         _transpose(left, space.basis, rank, rows)
         _transpose(right, space.weights, columns, rank)
     else:
-        rank, discarded = _project_rows(space, matrix, rows, columns, max_rank)
+        rank, discarded, least_kept = _project_rows(space, matrix, rows, columns, max_rank)
         copy(left, space.weights, rows * rank)
         copy(right, space.basis, rank * columns)
-    return rank, discarded
+    return rank, discarded, least_kept
 
 
 @outlined
 def _project_rows(
     space: Workspace, matrix: np.ndarray, rows: int, columns: int, max_rank: int
-) -> tuple[int, float]:
+) -> tuple[int, float, float]:
     """Find an orthonormal `basis` for the rows, shaped (rank, columns), and their `weights`, shaped (rows, rank)."""
     basis = space.basis
     copy(basis, matrix, rows * columns)
     rank = min(rows, columns)
-    total = left_over = 0.0
+    total = left_over = least_kept = 0.0
     if max_rank == KEEP_ALL:
         factorise(basis, rows, columns, space.scales, space.work)
     else:
@@ -107,6 +108,7 @@ def _project_rows(
             rank -= 1
         if rank > max_rank:
             rank = max_rank
+            least_kept = squared_norm(basis[(rank - 1) * (columns + 1) :], 1) / total
             for row in range(rank, rows):
                 left_over += squared_norm(basis[row * columns + rank :], min(row + 1, columns) - rank)
             _iterate_subspace(space, matrix, rows, columns, rank)
@@ -115,7 +117,7 @@ def _project_rows(
     multiply(space.weights, matrix, PLAIN, basis, ADJOINT, rows, columns, rank)
     if left_over > _RESOLVED * total:
         left_over = max(total - squared_norm(space.weights, rows * rank), 0.0)
-    return rank, left_over / total if left_over else 0.0
+    return rank, left_over / total if left_over else 0.0, least_kept
 
 
 @outlined

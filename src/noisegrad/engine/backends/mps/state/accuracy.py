@@ -3,11 +3,12 @@
 Let ψ be the truncated state, and ψ + Δ the true one. A value ⟨O⟩ is then off by 2·Re⟨λ|Δ⟩ + ⟨Δ|O − ⟨O⟩|Δ⟩, where
 λ = (O − ⟨O⟩)ψ is the adjoint state of a gradient.
 
-The second term is of the order of the discarded weight. The first is of the order of its *root*. It is next to nothing
-if what was discarded is a tangle that no simple operator makes of ψ, as in a deep chain. But on a weakly entangled
-grid it can be the whole value. No formula in the discarded weight suits both, so the first term is measured: λ goes
-back through the circuit, and its overlap with the state is taken just before and just after each truncation. That
-costs about as much as a gradient.
+The second term is of the order of the discarded weight, unless the discarded amplitudes add up (`coherent_loss`).
+
+The first is of the order of that weight's *root*. It is next to nothing if what was discarded is a tangle that no
+simple operator makes of ψ, as in a deep chain. But on a weakly entangled grid it can be the whole value. No formula in
+the discarded weight suits both, so the first term is measured: λ goes back through the circuit, and its overlap with
+the state is taken just before and just after each truncation. That costs about as much as a gradient.
 
 λ is truncated too, and then misses some effects. That matters for a sum of many terms, whose λ has many small parts.
 Those that it drops may be the very ones that ψ has dropped, so a sum gets two further terms for them.
@@ -42,6 +43,9 @@ _EXCURSION_WEIGHT = 2.6
 _UNSEEN_FACTOR = 0.45
 _HIDDEN_FACTOR = 2.0
 
+#: Not fitted either. If a share of the state is missing, an output between −1 and 1 can be off by twice that share.
+_FROZEN_FACTOR = 2.0
+
 #: Past this sum of discarded weights the state is lost. An output can then be anywhere in its range, although it shows
 #: no signal, and no truncation has an effect that can be measured.
 _MAX_DISCARDED = 1.0
@@ -67,6 +71,7 @@ class Terms(NamedTuple):
         signal: That, times the *signal*: the distance of the value from that of the fully mixed state, as a share of
             its range. What is discarded is more like a random state than what is kept, so truncation exaggerates this.
         sum_signal: The same again for a sum, whose neighbouring terms move together.
+        frozen: As `base`, for the weight that small steps would have built up had they not been truncated.
         net: The size of the sum of the truncations' measured effects.
         scatter: Their root sum of squares, in case they happen to cancel.
         excursion: The range of their running sum. Over many fine Trotter steps that sum can swing out and return to 0,
@@ -78,6 +83,7 @@ class Terms(NamedTuple):
     base: np.ndarray | float = 0.0
     signal: np.ndarray | float = 0.0
     sum_signal: np.ndarray | float = 0.0
+    frozen: np.ndarray | float = 0.0
     net: np.ndarray | float = 0.0
     scatter: np.ndarray | float = 0.0
     excursion: np.ndarray | float = 0.0
@@ -91,6 +97,7 @@ def error_of(terms: Terms) -> np.ndarray:
         _BASE_WEIGHT * terms.base
         + _SIGNAL_WEIGHT * terms.signal
         + _SUM_SIGNAL_WEIGHT * terms.sum_signal
+        + _FROZEN_FACTOR * terms.frozen
         + _NET_WEIGHT * terms.net
         + _SCATTER_WEIGHT * terms.scatter
         + _EXCURSION_WEIGHT * terms.excursion
@@ -128,7 +135,8 @@ class TruncationErrors:
             return self._ranges
         base = self._case.total_discarded * self._scales
         signal = base * np.where(self._precise, 1, self._signals / self._ranges)
-        return error_of(Terms(base=base, signal=signal, sum_signal=signal * self._many_terms))
+        frozen = self._case.frozen_weight * self._scales
+        return error_of(Terms(base=base, signal=signal, sum_signal=signal * self._many_terms, frozen=frozen))
 
     def first_order(self) -> np.ndarray:
         """The part that is linear in the discarded amplitudes. The case must have its tape."""

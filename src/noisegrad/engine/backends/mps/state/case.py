@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from noisegrad.engine.api import GaveUp
-from noisegrad.engine.backends.mps.core.chain import chain_of, tensors_of
+from noisegrad.engine.backends.mps.core.chain import chain_of, coherent_loss, tensors_of
 from noisegrad.engine.backends.mps.core.evolution import Evolution, Segments
 from noisegrad.engine.backends.mps.core.sweeps import Backward
 from noisegrad.engine.backends.mps.state.compiled_cone import LoweredCone
@@ -24,6 +24,10 @@ from noisegrad.engine.runtime.work import WorkCounter
 
 #: Past this sum of discarded weights the fidelity is below exp(−3) = 5%, and no output is of use.
 _HOPELESS_WEIGHT = 3.0
+
+#: With gates of ordinary size, the coherent loss is up to about so many times the discarded weight, on the families of
+#: `benchmarks/families.py`. The fitted error already allows for that much. Fine Trotter steps reach 10 to 50.
+_USUAL_COHERENCE = 2.0
 
 
 class Adjoint(NamedTuple):
@@ -48,6 +52,7 @@ class Case:
 
     Attributes:
         discarded: The weight that each step discarded.
+        frozen_weight: What is lost on top of that where many small steps freeze the state; see `coherent_loss`.
     """
 
     def __init__(
@@ -73,10 +78,12 @@ class Case:
         self._evolution = Evolution(self.chain, schedule, matrices, counter, segments, kernel)
         self._evolution.run(self._give_up_if_hopeless if may_give_up else lambda _: None)
         self.discarded = self._evolution.discarded
+        usual_loss = _USUAL_COHERENCE * float(self.discarded.sum())
+        self.frozen_weight = max(coherent_loss(self.chain) - usual_loss, 0.0)
 
     @property
     def total_discarded(self) -> float:
-        """The sum of all the discarded weights. While it is small, it is about 1 minus the fidelity."""
+        """The sum of all the discarded weights. With the frozen weight, it is about 1 minus the fidelity."""
         return float(self.discarded.sum()) + sum(self.start.discarded)
 
     @property

@@ -97,7 +97,7 @@ class Sampler:
 
         signs = outputs.reshape(len(shot_keys), -1)
         try:
-            discarded, distances = self._draw(inner, keys, shot_keys, signs).mean(axis=0)
+            lost, distances = self._draw(inner, keys, shot_keys, signs).mean(axis=0)
         finally:
             call.spent += inner.spent
 
@@ -105,7 +105,7 @@ class Sampler:
         shares_trajectories = self._states.cones[0].random and call.method.random
         per_entry = 2 / len(self._wires)
         statistical = np.full(errors.size, per_entry * shares_trajectories)
-        errors[:] = statistical + per_entry * min(math.sqrt(discarded), 1)
+        errors[:] = statistical + per_entry * min(math.sqrt(lost), 1)
         return ErrorParts(statistical, np.full(errors.size, per_entry * distances))
 
     def backward(self, call: Call, cotangents: np.ndarray, outputs: np.ndarray = NOTHING) -> Gradients:
@@ -117,7 +117,7 @@ class Sampler:
         return min(2 * self._states.num_pairs(method), shots) if method.random else shots
 
     def _draw(self, call: Call, keys: np.ndarray, shot_keys: np.ndarray, signs: np.ndarray) -> np.ndarray:
-        """Fill `signs`, dealing the shots out to the trajectories. Give each one's discarded weight and distance."""
+        """Fill `signs`, dealing the shots out to the trajectories. Give each one's lost weight and distance."""
         (cone,) = self._states.cones
         compiled = cast(ChainCone, cone.compiled)
         rows = self._states.rows(call, None)[0]
@@ -136,7 +136,7 @@ class Sampler:
                 for_state, for_readout = np.split(uniform(shot_keys[batch], counters), [len(tensors)], axis=1)
                 true_signs = 1 - 2 * _draw_bits(tensors, for_state)[:, sites]
                 signs[batch] = true_signs if readout is None else _misread(true_signs, readout, for_readout)
-            return case.total_discarded, case.distance
+            return case.total_discarded + case.frozen_weight, case.distance
 
         losses = []
         for first in range(0, len(keys), _TRAJECTORIES_AT_ONCE):
