@@ -339,3 +339,9 @@ def test_bad_numbers_are_refused():
         model(np.full(model.weight_shape, np.nan))
     with pytest.raises(ng.NoisegradError, match="must lie in"):
         model(draw(model), strengths=model.strengths + 1)
+
+
+def test_a_projector_is_not_expanded_past_the_budget():
+    model = ng.Model(ng.Circuit(20).h(0), ng.Zeros(range(20)), method="pauli:1e-3", memory=2**24)
+    with pytest.raises(ng.TooLargeError, match="to write these outputs as Pauli strings"):
+        model()

@@ -10,6 +10,7 @@ from typing import cast
 
 import numpy as np
 
+from noisegrad._util.memory import readable
 from noisegrad.circuit import Observable, Output, PauliExpectations, Probabilities, paulis
 from noisegrad.engine.backends.pauli.keys import KeyLayout
 from noisegrad.engine.backends.pauli.lowering import LETTER_ORDER
@@ -17,6 +18,9 @@ from noisegrad.errors import TooLargeError
 
 #: The most Pauli strings in all the observables together. They are expanded in Python, which takes seconds here.
 MAX_STRINGS = 2**20
+
+#: The memory of one string while the outputs are expanded.
+_BYTES_PER_STRING = 250
 
 #: The most columns from `Probabilities` and `PauliExpectations`. Each bucket keeps two losses for every column.
 MAX_TABLE_COLUMNS = 2**16
@@ -29,8 +33,8 @@ _Sum = dict[int, float]
 _I_AND_Z = [0, 2]
 
 
-def measured_wires(outputs: Sequence[Output]) -> set[int]:
-    """The wires that the outputs read. Outputs with too many strings are refused here, before they are expanded."""
+def measured_wires(outputs: Sequence[Output], memory: float) -> set[int]:
+    """The wires that the outputs read. Strings too many for `memory` bytes are refused here, before they are made."""
     wires: set[int] = set()
     num_strings = 0
     num_table_columns = 0
@@ -46,6 +50,12 @@ def measured_wires(outputs: Sequence[Output]) -> set[int]:
             "Pauli propagation takes projectors on up to 20 wires, Probabilities and samples on 16, "
             f"PauliExpectations on 8, and {MAX_STRINGS:,} Pauli strings in all; these outputs have more. "
             "Measure fewer wires, or a sum of local terms."
+        )
+    needed = _BYTES_PER_STRING * (num_strings + num_table_columns)
+    if needed > memory:
+        raise TooLargeError(
+            f"Pauli propagation needs {readable(needed)} to write these outputs as Pauli strings, and the budget is "
+            f"{readable(memory)}. Measure fewer wires, or raise `memory=`."
         )
     return wires
 

@@ -41,7 +41,7 @@ class PauliSimulation:
     """A problem with linear outputs, prepared for any threshold. It is a `Backend`; see there for its methods."""
 
     def __init__(self, problem: Problem) -> None:
-        lowered = lower(problem.operations, measured_wires(problem.outputs))
+        lowered = lower(problem.operations, measured_wires(problem.outputs, problem.budget.limit))
         wires_in_order = [wire for wires in lowered.parts for wire in wires]
         layout = KeyLayout(wires_in_order, num_labels=problem.width)  # the width counts output columns
         num_gates = sum(len(block.transfers) for block in (*lowered.single_wires, *lowered.body))
