@@ -30,6 +30,7 @@ from .gates import GATES as GATES
 from .gates import delay as delay
 from .kind import Kind as Kind
 from .kind import Limit as Limit
+from .kind import shared as shared
 from .noise.model import NoiseModel as NoiseModel
 from .noise.text import Noise as Noise
 from .noise.text import add_channel as add_channel

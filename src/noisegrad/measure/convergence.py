@@ -23,8 +23,9 @@ from noisegrad.measure.budget import TimeBudget
 #: the few trajectories that it could afford might agree by chance.
 _RIVALS: Sequence[Method] = (PauliPropagation(0.01), MPO(16), MPS(8))
 
-#: Each ladder starts so many seconds behind the one before it, since preparing and compiling a method takes time too.
-_HEAD_START = 2.0
+#: Each ladder starts so many seconds behind the one before it. With less, the rivals waste a quarter of the time of the
+#: job `heavy-hex` in benchmarks/shots.py, where the first ladder settles.
+_HEAD_START = 15.0
 #: A rung is expected to cost so many times the one below it.
 _COST_GROWTH = 3.0
 #: The first two rungs may take only these shares of the time that is left, since a dearer third must follow.

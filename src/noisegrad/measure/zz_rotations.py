@@ -12,8 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from noisegrad.circuit import GATES, Kind, Operation
-from noisegrad.circuit.kind import shared
+from noisegrad.circuit import GATES, Kind, Operation, shared
 
 
 def with_zz_rotations(operations: Sequence[Operation]) -> list[Operation]:
