@@ -10,6 +10,7 @@ import itertools
 import time
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import noisegrad as ng
 
@@ -144,4 +145,5 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=1000, help="the length of the reservoir's series")
     arguments = parser.parse_args()
     for name in arguments.names or benchmarks:
-        benchmarks[name](arguments.steps)
+        with threadpool_limits(1, "blas"):
+            benchmarks[name](arguments.steps)
