@@ -205,7 +205,23 @@ def test_noise_transforms_on_qnodes_and_devices():
 
     assert_same(*on_both(circuit, transform=lambda qnode: qml.add_noise(qnode, noise)))
     assert_same(*on_both(circuit, transform=on_device))
+    assert_same(*on_both(circuit, transform=lambda qnode: qml.add_noise(qnode, noise, level="device")))
     assert_same(*on_both(circuit, transform=lambda qnode: qml.noise.insert(qnode, qml.PhaseFlip, 0.1)))
+
+
+def test_rotations_that_commute_keep_the_light_cone_narrow():
+    """On a complete graph, each neighbour scales ⟨X⟩ by the cosine of the angle."""
+
+    @qml.qnode(qml.device("noisegrad.mixed", memory=2**24))
+    def circuit(angle):
+        for wire in range(30):
+            qml.Hadamard(wire)
+            qml.PhaseFlip(0.1, wire)
+        for pair in itertools.combinations(range(30), 2):
+            qml.IsingZZ(angle, pair)
+        return qml.expval(qml.X(29))
+
+    assert np.isclose(circuit(0.2), 0.8 * np.cos(0.2) ** 29)
 
 
 def test_mid_circuit_measurements_need_no_spare_wire():

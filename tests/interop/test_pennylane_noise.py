@@ -88,6 +88,37 @@ def test_text_is_the_channels_written_out_also_for_a_batch():
         assert np.allclose(node(x), qml.QNode(written_out, qml.device("default.mixed"))(x))
 
 
+@pytest.mark.parametrize(
+    "gate",
+    [
+        lambda angle: qml.IsingZZ(angle, [0, 1]),
+        lambda angle: qml.IsingXX(angle, [1, 0]),
+        lambda angle: qml.IsingYY(angle, [0, 1]),
+        lambda angle: qml.PauliRot(angle, "XY", [0, 1]),
+        lambda angle: qml.U3(angle, 0.2, 0.5, 1),
+        lambda angle: qml.adjoint(qml.IsingZZ(angle, [0, 1])),
+        lambda angle: qml.adjoint(qml.SX(1)),
+    ],
+)
+def test_a_gate_that_default_mixed_decomposes_gets_its_noise_once(gate):
+    def body(angle):
+        qml.RY(0.7, 0)
+        qml.RX(0.3, 1)
+        return gate(angle)
+
+    def written_out(angle):
+        qml.RY(0.7, 0)
+        qml.AmplitudeDamping(0.1, 0)
+        qml.RX(0.3, 1)
+        qml.AmplitudeDamping(0.1, 1)
+        for wire in gate(angle).wires:
+            qml.AmplitudeDamping(0.1, wire)
+        return qml.state()
+
+    node = qnode("amplitude_damping:0.1@gates", qml.state, body, 2)
+    assert np.allclose(node(0.4), qml.QNode(written_out, qml.device("default.mixed", wires=2))(0.4))
+
+
 def test_labels_are_the_models_wires_and_the_model_is_copied():
     noise = ng.NoiseModel().add("bit_flip", 0.1, after="gates", wires=4)
     node = qnode(noise, lambda: qml.expval(qml.Z(4)), lambda: qml.BasisState(np.array([0, 1]), [2, 4]), None)

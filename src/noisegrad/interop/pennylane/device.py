@@ -36,8 +36,9 @@ from noisegrad.interop.pennylane.sampling import TapeSampler, surviving_shots
 # The values of `diff_method` that all mean the engine's own gradient.
 _ENGINE_DIFF_METHODS = ("best", "backprop", "adjoint", "device")
 _BRIDGE_OF_INTERFACE = {"torch": "torch", "jax": "jax", "jax-jit": "jax"}
-# The device option by which a transformed device tells the original, whose preprocessing it borrows, about itself.
-_TRANSFORMED = "transformed"
+# The device option which says that a transform may follow the preprocessing. A transformed device borrows the
+# original's preprocessing, so that cannot tell by itself.
+_TRANSFORM_FOLLOWS = "transform_follows"
 
 
 @simulator_tracking
@@ -200,8 +201,9 @@ class MixedDevice(Device):
         }
         if config.mcm_config.mcm_method not in (None, "device"):  # Every method means the same distribution.
             wanted["mcm_config"] = replace(config.mcm_config, mcm_method="device")
-        if is_transformed:
-            wanted["device_options"] = {**config.device_options, _TRANSFORMED: True}
+        # `qml.add_noise(qnode, level="device")` asks without a circuit, and appends itself to the preprocessing.
+        if is_transformed or circuit is None:
+            wanted["device_options"] = {**config.device_options, _TRANSFORM_FOLLOWS: True}
         if all(getattr(config, name) == value for name, value in wanted.items()):
             return config  # PennyLane asks twice in each call, and `replace` is slow.
         return replace(config, **wanted)
@@ -213,14 +215,13 @@ class MixedDevice(Device):
             execution_config: What `setup_execution_config` gave.
 
         Returns:
-            The transforms that check a tape and decompose it into the gates of `default.mixed`.
+            The transforms that check a tape and decompose it into the gates that the device takes.
         """
         config = execution_config or ExecutionConfig()
         backprop = config.gradient_method == "backprop"
-        # A noise model, or a transform on the device, may put noise after each gate of a state's decomposition.
-        keep_states_whole = backprop and self.noise is None and _TRANSFORMED not in config.device_options
+        is_last = _TRANSFORM_FOLLOWS not in config.device_options
         pipeline = qml.CompilePipeline()
-        pipeline.add_transform(prepare, self.wires, backprop, keep_states_whole, self.noise is not None)
+        pipeline.add_transform(prepare, self.wires, backprop, self.noise is not None, is_last)
         return pipeline
 
     def execute(

@@ -80,6 +80,13 @@ def convert(op: Operator) -> list[Operation]:
     return _decomposed(op)
 
 
+def is_fixed_inverse(op: Operator) -> bool:
+    """Whether it inverts a gate without parameters, and is one gate of ours too, as `qml.adjoint(qml.S)` is."""
+    if not isinstance(op, qml.ops.Adjoint) or op.data or type(op.base) not in _KINDS:
+        return False
+    return bool(_KINDS[type(op.base)].inverse)
+
+
 def refuse_dynamic_wires(op: Operator) -> None:
     """Refuse `qml.allocate`, since a circuit's wires are fixed when it is planned."""
     if isinstance(op, Allocate | Deallocate):

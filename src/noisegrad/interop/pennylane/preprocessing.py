@@ -13,34 +13,43 @@ from pennylane.tape import QuantumScript
 from pennylane.wires import Wires
 
 from noisegrad.interop.pennylane import mid_circuit
-from noisegrad.interop.pennylane.operations import refuse_dynamic_wires
+from noisegrad.interop.pennylane.operations import is_fixed_inverse, refuse_dynamic_wires
 from noisegrad.interop.pennylane.recording import SIMPLE, is_too_wide_to_broadcast
 from noisegrad.interop.pennylane.state_preparation import check_before_decomposing, with_whole_states
 
 NAME = "noisegrad.mixed"
 
+_SIMPLE_ON_DEFAULT_MIXED = frozenset(
+    operator_class
+    for operator_class in SIMPLE
+    if operator_class.__name__ in default_mixed.DEFAULT_MIXED_GATES
+)
+
 
 @qml.transform
 def prepare(
-    tape: QuantumScript, wires: Wires | None, backprop: bool, keep_states_whole: bool, keep_barriers: bool
+    tape: QuantumScript, wires: Wires | None, backprop: bool, has_noise_model: bool, is_last: bool
 ) -> tuple[Sequence[QuantumScript], Any]:
-    """default.mixed's preprocessing, so that noise transforms on the device put channels in the same places.
+    """Check a tape as default.mixed does, and decompose the operators that the device does not take.
 
     It is one transform that skips the steps with nothing to do, since each costs more than a small circuit.
 
     Args:
         wires: The device's wires, or None for any.
         backprop: Whether the tape holds a framework's own arrays, which the engine will differentiate.
-        keep_states_whole: Whether trainable states may escape decomposition. See `state_preparation`.
-        keep_barriers: Whether barriers stay, as they must for a noise model.
+        has_noise_model: Whether the device has one. It needs the barriers, and a state's gates.
+        is_last: Whether the tape goes straight to the engine. If so, our own gates stay whole: as CNOT–RZ–CNOT, a ZZ
+            rotation would widen the light cones, and get three gates' noise. If a transform follows, it must find the
+            gates of default.mixed, so that it puts its channels in the same places.
     """
-    is_simple = SIMPLE.issuperset(map(type, tape.operations))
+    simple = SIMPLE if is_last else _SIMPLE_ON_DEFAULT_MIXED
+    is_simple = simple.issuperset(map(type, tape.operations))
     if not is_simple:
         for op in tape.operations:
             refuse_dynamic_wires(op)
     _validate_wires(tape, wires)
     if not is_simple:
-        tape = _decomposed(tape, keep_states_whole, keep_barriers)
+        tape = _decomposed(tape, backprop, has_noise_model, is_last)
 
     if backprop and tape.shots:
         preprocess.no_sampling(tape, name=f"backprop + {NAME}")
@@ -64,14 +73,18 @@ def _validate_wires(tape: QuantumScript, wires: Wires | None) -> None:
     preprocess.validate_device_wires(tape, wires, name=NAME)
 
 
-def _decomposed(tape: QuantumScript, keep_states_whole: bool, keep_barriers: bool) -> QuantumScript:
-    """The tape in default.mixed's gates. Its measurements stay aside, or a Hamiltonian would be copied term by term."""
+def _decomposed(tape: QuantumScript, backprop: bool, has_noise_model: bool, is_last: bool) -> QuantumScript:
+    """The tape in the device's gates. Its measurements stay aside, or a Hamiltonian would be copied term by term."""
+    # A noise model, or a transform that follows, may put noise after each gate of a state's decomposition.
+    keep_states_whole = backprop and is_last and not has_noise_model
     operations = with_whole_states(tape.operations) if keep_states_whole else tape.operations
     gates = {*default_mixed.DEFAULT_MIXED_GATES, "MidMeasureMP"}
     gates_only = QuantumScript(operations, shots=tape.shots)
 
     def stops(op: Operator) -> bool:
-        return (keep_barriers and isinstance(op, qml.Barrier)) or _stops_decomposing(op)
+        if is_last and (type(op) in SIMPLE or is_fixed_inverse(op)):
+            return True
+        return (has_noise_model and isinstance(op, qml.Barrier)) or _stops_decomposing(op)
 
     (decomposed,), _ = preprocess.decompose(gates_only, stops, target_gates=gates, name=NAME)
     return QuantumScript(decomposed.operations, tape.measurements, tape.shots)

@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 import pennylane as qml
-from pennylane.devices.default_mixed import DEFAULT_MIXED_GATES
 from pennylane.operation import Channel, Operator, StatePrepBase
 
 from noisegrad._util.blas import one_blas_thread
@@ -26,17 +25,17 @@ from noisegrad.errors import NoisegradError
 from noisegrad.interop.pennylane import mid_circuit, models, steps
 from noisegrad.interop.pennylane.models import OutputRequest
 from noisegrad.interop.pennylane.observables import pauli_traces
-from noisegrad.interop.pennylane.operations import EQUIVALENTS, EXCITATIONS, INERT
+from noisegrad.interop.pennylane.operations import EQUIVALENTS, EXCITATIONS, INERT, is_fixed_inverse
 
 _KEYWORDS: dict[type, Callable[[Any], tuple]] = {
     qml.PCPhase: lambda op: (("dim", op.hyperparameters["dimension"][0]),),
     qml.PauliError: lambda op: (("operators", "".join(op.hyperparameters["operators"])),),
+    qml.PauliRot: lambda op: (("pauli_word", op.hyperparameters["pauli_word"]),),
     qml.MultiControlledX: lambda op: (("control_values", tuple(map(bool, op.control_values))),),
 }
-#: The operators of default.mixed that a class, its wires, its scalar parameters and `_KEYWORDS` describe in full.
+#: The operators that a class, its wires, its scalar parameters and `_KEYWORDS` describe in full.
 SIMPLE = frozenset([
-    *(operator_class for operator_class in EQUIVALENTS.values() if operator_class.__name__ in DEFAULT_MIXED_GATES),
-    *_KEYWORDS, *EXCITATIONS,
+    *EQUIVALENTS.values(), *_KEYWORDS, *EXCITATIONS,
     qml.GlobalPhase, qml.MultiRZ, qml.CRot, qml.QFT, qml.QubitCarry, qml.QubitSum,
     qml.CPhaseShift00, qml.CPhaseShift01, qml.CPhaseShift10,
 ])  # fmt: skip
@@ -232,6 +231,8 @@ class Recording:
             self._steps.append((steps.measurement, op.wires.labels, op.reset, op.postselect, readout_error))
         elif isinstance(op, qml.ops.Conditional):
             self._add_conditional(op)
+        elif is_fixed_inverse(op):
+            self._steps.append((steps.inverse_gate, op.wires.labels, type(op.base)))
         elif isinstance(op, qml.BasisState) and self._awaits_noise:
             self._refuse_hidden_from_noise(op, self.bridge.is_traced(op.data[0]))
             self._extend(qml.X(wire) for bit, wire in zip(op.data[0], op.wires) if bit)

@@ -118,6 +118,11 @@ def constant_operator(
     builder.add(convert(_operator(labels, operator_class, keywords, values)))
 
 
+def inverse_gate(builder: CircuitBuilder, labels: tuple, operator_class: type) -> None:
+    """The inverse of a gate of PennyLane's that has no parameters."""
+    builder.add(convert(qml.adjoint(operator_class(wires=labels))))
+
+
 def variable_operator(
     builder: CircuitBuilder, labels: tuple, operator_class: type, keywords: tuple, *batched: int
 ) -> None:
