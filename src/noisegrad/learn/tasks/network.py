@@ -37,6 +37,8 @@ _MOST_CLASSES_FOR_SHOTS_NEEDED = 20
 _ROWS_FOR_SHOT_NOISE = 16
 #: Nobody has asked for `shots_needed`, so an approximate method gets only so many seconds to find the shot noise.
 _SECONDS_FOR_SHOT_NOISE = 3.0
+#: An approximate method finds the variance of a shot to within this share.
+_SHOT_VARIANCE_ERROR = 0.1
 # The penalty is a normal prior on each weight, with these precisions. Small weights before the circuit keep its
 # angles in a range where it is smooth. Those after it are in units of log-odds, or of the target's deviation.
 _PRECISION_BEFORE = 70.0
@@ -311,19 +313,23 @@ class HybridNetwork(Objective):
             return {}
         self.batch.search_seconds = _SECONDS_FOR_SHOT_NOISE
         try:
-            needed = self._shots_needed(self.unpack(parameters))
+            fewest, most = self._shots_needed(self.unpack(parameters))
         except TooLargeError:
             self.left_out = {"shots_needed": "the shot noise would take too long to work out"}
             return {}
-        if np.isnan(needed).any() and self.settings.approximate:
+        if not self.settings.approximate:
+            return {"shots_needed": most}
+        if np.isnan(most).any():
             self.left_out = {"shots_needed": "it divides by a signal that lies within the method's error"}
             return {}
-        return {"shots_needed": needed}
+        error = most - (1 - _SHOT_VARIANCE_ERROR) * fewest
+        return with_errors({"shots_needed": most}, {"shots_needed": error})
 
-    def _shots_needed(self, arrays: Arrays) -> np.ndarray:
+    def _shots_needed(self, arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
         """The shots for the means of the two closest classes to lie two standard errors from their midpoint.
 
-        An approximate method's error is taken off their gap. The result is NaN where that leaves none.
+        Returns the fewest and the most that an approximate method's error on their gap allows. The most are NaN
+        where that error could close the gap.
         """
         outputs = readings(self.task.measurement, self.task.read_wires)
         mitigation = self.settings.mitigation
@@ -342,9 +348,9 @@ class HybridNetwork(Objective):
         has_rows = members.sum(axis=1) > 0
         is_pair = has_rows[:, :, None] & has_rows[:, None] & ~np.eye(has_rows.shape[1], dtype=bool)
         gap_errors = 0.0 if errors is None else heads.class_gap_errors(errors, members, matrix)
-        smallest_gaps = abs(gaps) - gap_errors
-        by_pair = np.where(
-            smallest_gaps < 0, np.nan, shots_to_resolve((smallest_gaps / 2) ** 2, variances, 2)
-        )
-        needed = np.where(is_pair, by_pair, 1).max(axis=(1, 2))
-        return np.minimum(needed, _MOST_SHOTS_NEEDED)
+
+        def shots_for(sizes: np.ndarray) -> np.ndarray:
+            by_pair = np.where(sizes < 0, np.nan, shots_to_resolve((sizes / 2) ** 2, variances, 2))
+            return np.minimum(np.where(is_pair, by_pair, 1).max(axis=(1, 2)), _MOST_SHOTS_NEEDED)
+
+        return shots_for(abs(gaps) + gap_errors), shots_for(abs(gaps) - gap_errors)
