@@ -141,6 +141,7 @@ def test_a_sampled_model_draws_fresh_shots_in_each_call():
         gradient(*POINT), jax.grad(lambda *point: closed_form(*point).sum(), (0, 1))(*POINT)
     ):
         np.testing.assert_allclose(ours, theirs, atol=0.02)
+    assert not np.array_equal(gradient(*POINT)[0], gradient(*POINT)[0])
 
     @jax.jit
     def repeats(*point):

@@ -231,8 +231,11 @@ def _pullback(request: Request, arguments: list[Any], directions: list[list[Any]
     cache = request.cache or ForwardCache()
     contents = _contents(arguments)
     cached_contents, pullback = cache.latest
-    if cached_contents != contents:
-        _, pullback = _vjp(request, arguments)
+    if cached_contents == contents:
+        return pullback
+    _, pullback = _vjp(request, arguments)
+    # Under `jit(grad(f))` no forward pass runs to renew the cache, so every call would repeat these shots.
+    if not isinstance(request.model, Sampled):
         cache.latest = (contents, pullback)
     return pullback
 
