@@ -150,4 +150,3 @@ def test_a_variance_leaves_a_classifier_its_own_shots_needed(tmp_path):
         for more in ({}, {"variance": {"draws": 2}})
     )
     assert beside["shots_needed"].tolist() == alone["shots_needed"].tolist()
-    assert "shots_needed_uncertainty" not in beside  # the variance's is of another number

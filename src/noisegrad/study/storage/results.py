@@ -138,10 +138,10 @@ class Results(Shown):
         if self.kind != "function":
             frames.add_evidence(runs)
         for (cell, _, _), metrics in zip(rows, runs):
-            own = set(metrics)  # a classifier keeps its own `shots_needed`, with that one's error
             for name, value in variances.get(cell, {}).items():
-                if not isinstance(value, str) and name.removesuffix("_uncertainty") not in own:
-                    metrics[name] = value
+                if not isinstance(value, str):
+                    # A classifier keeps its own `shots_needed`.
+                    metrics.setdefault(name, value)
             if any_is_sampled and cell in variances:
                 metrics["variance_evidence"] = variances[cell]["evidence"]
         if self.kind != "function":
