@@ -5,6 +5,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import noisegrad as ng
+from noisegrad.report.words import short_and_distinct
 
 TASK = ng.StatePreparation(ng.ansatz.hardware_efficient(3, 2), "local")
 
@@ -35,6 +36,22 @@ def test_any_noise_of_a_training_is_named(ax, noise):
     ng.train(TASK, noise, steps=2).plot(ax, metric="cost")
     legend = " ".join(text.get_text() for text in ax.get_legend().texts) if ax.get_legend() else ""
     assert ("no noise" if noise is None else "bit_flip") in " ".join(ax.get_title().split()) + legend
+
+
+@pytest.mark.parametrize("kind", ["curves", "trend", "heatmap"])
+def test_long_noises_that_differ_only_in_strength_are_told_apart(ax, kind):
+    strengths = (0.002, 0.005, 0.01)
+    ng.train(TASK, [f"depolarizing:{p}@entanglers" for p in strengths], steps=2).plot(ax, kind=kind)
+    texts = ax.get_legend().texts if kind == "curves" else ax.get_xticklabels()
+    assert len(texts) == len(strengths)
+    assert all(f"({p})" in "".join(text.get_text().split()) for p, text in zip(strengths, texts))
+
+
+def test_shortened_names_never_coincide():
+    paths = [f"{'a' * 40}{digit}{'z' * 40}" for digit in (1, 2)]
+    assert [len(name) for name in set(short_and_distinct(paths * 2, 20))] == [20, 20]
+    two_differences = [f"{'a' * 20} {i} {'b' * 40} {j} {'z' * 20}" for i in (1, 2) for j in (1, 2)]
+    assert len(set(short_and_distinct(two_differences, 20))) == 4
 
 
 def test_curves_follow_the_training_noise_and_not_the_test_noise(ax):

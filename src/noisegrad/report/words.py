@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -50,6 +51,28 @@ def short(value: object, width: int = 26, spell: Callable[[object], str] = label
     if len(text) <= width:
         return text
     return f"{text[: width // 2]}…{text[1 - width // 2 :]}"
+
+
+def short_and_distinct(texts: Sequence[str], width: int) -> list[str]:
+    """Labels that fit a figure, and still tell different texts apart. Where none can, the texts stay whole."""
+    cuts = {text: short(text, width, printable) for text in texts}
+    names = {}
+    for text, cut in cuts.items():
+        look_alikes = [other for other in cuts if cuts[other] == cut]
+        names[text] = _around_difference(text, look_alikes, width) if len(look_alikes) > 1 else cut
+    if len(set(names.values())) < len(names):
+        return list(texts)
+    return [names[text] for text in texts]
+
+
+def _around_difference(text: str, others: list[str], width: int) -> str:
+    """The part of a text from the word in which it first differs from the others."""
+    difference = len(os.path.commonprefix(others))
+    start_of_word = text.rfind(" ", 0, difference) + 1
+    # Some letters after the difference must show too, even in a very long word.
+    start = max(start_of_word, difference - width * 3 // 4)
+    rest = f"…{text[start:]}" if start else text
+    return rest if len(rest) <= width else f"{rest[: width - 1].rstrip()}…"
 
 
 def capital(text: str) -> str:

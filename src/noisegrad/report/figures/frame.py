@@ -12,7 +12,7 @@ from noisegrad.learn import COST, Metric
 from noisegrad.report.cells import SIMULATION_SETTINGS, Point, thin
 from noisegrad.report.page import Picture
 from noisegrad.report.sweep import Sweep
-from noisegrad.report.words import capital, describe, label, listing, short, slug
+from noisegrad.report.words import capital, describe, label, listing, short_and_distinct, slug
 from noisegrad.study import Chart
 
 #: The `shots_needed` of a cell with no signal left.
@@ -83,12 +83,11 @@ class Frame:
         phrases = [self.sweep.phrase(point) for point in points]
         if not bare and all(len(phrase) <= width for phrase in phrases):
             return phrases
-        return [
-            "no noise"
-            if self.sweep.is_baseline(point)
-            else short(", ".join(map(label, point.values())), width * lines)
+        values = [
+            "no noise" if self.sweep.is_baseline(point) else ", ".join(map(label, point.values()))
             for point in points
         ]
+        return short_and_distinct(values, width * lines)
 
     def picture(self, title: str, caption: str, figure: Figure) -> Picture:
         """The finished figure with its title and caption, which say what it leaves out."""

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from noisegrad.report.cells import Point
 from noisegrad.report.figures import canvas
 from noisegrad.report.sweep import Sweep
-from noisegrad.report.words import capital, label, short
+from noisegrad.report.words import capital, label, short, short_and_distinct
 
 #: Past this point of a colour map, from its dark end, black text is easier to read than white.
 BRIGHT = 0.55
@@ -39,15 +39,16 @@ def side_labels(sweep: Sweep, points: Sequence[Point]) -> Side:
     names = []
     for point in points:
         values = ["no noise" if item == ("channel", "none") else item[1] for item in point.items()]
-        group = short(", ".join(short(value, 36) for value in values[:-1]), 36)
-        name = short(values[-1], 24) if values else ""
+        group = ", ".join(map(label, values[:-1]))
+        name = label(values[-1]) if values else ""
         if sweep.is_baseline(point) and all(axis in sweep.noise_free for axis in point):
             group = "no noise" if len(values) > 1 else ""
             if not sweep.numeric(list(point)[-1]):
                 name = "no noise"
         groups.append(group)
         names.append(name)
-    return Side(groups, names, capital(short(", ".join(map(label, points[-1])), 60)))
+    title = capital(short(", ".join(map(label, points[-1])), 60))
+    return Side(short_and_distinct(groups, 36), short_and_distinct(names, 24), title)
 
 
 class Matrix:
