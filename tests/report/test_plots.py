@@ -54,6 +54,12 @@ def test_shortened_names_never_coincide():
     assert len(set(short_and_distinct(two_differences, 20))) == 4
 
 
+@pytest.mark.parametrize("title", ["", "Mine"])
+def test_a_given_title_is_the_whole_title(ax, title):
+    assert ng.train(TASK, steps=2).plot(ax, title=title).get_title() == title
+    assert ng.landscape(TASK, points=3).plot(Figure().subplots(), title=title).get_title() == title
+
+
 def test_curves_follow_the_training_noise_and_not_the_test_noise(ax):
     tests = {"test_noise": "bit_flip", "test_strengths": [0, 0.1]}
     ng.train(TASK, "phase_flip", strengths=[0.1, 0.2, 0.3], steps=2, **tests).plot(ax)
@@ -87,7 +93,8 @@ def test_a_study_draws_a_heat_map_and_refuses_what_it_lacks(small_nrqnn, ax):
     assert ax.collections[0].get_array().shape == (2, 3)
     for options, message in [
         ({"metric": "fidelty"}, "Did you mean 'fidelity'"),
-        ({"x": "width"}, "Unknown axis"),
+        ({"x": "width"}, "^Unknown axis"),
+        ({"color": "qubits"}, "^Unknown option 'color'. Did you mean 'colour'"),
     ]:
         with pytest.raises(ng.NoisegradError, match=message):
             small_nrqnn.plot(ax, **options)

@@ -20,7 +20,7 @@ from noisegrad.report.metrics import VARIANCE, metric_named
 from noisegrad.report.results import results_of_training
 from noisegrad.report.sweep import Sweep
 from noisegrad.report.words import capital, label, number, with_error
-from noisegrad.study import Results, read_spec
+from noisegrad.study import Chart, Results, read_spec
 
 #: The places that an axis can take in each kind of figure, the most prominent first.
 _PLACES = {"heatmap": ["columns", "rows"], "trend": ["x", "colour"], "curves": ["colour"]}
@@ -32,23 +32,38 @@ class _Heading(NamedTuple):
     title: str
     fixed: str
 
+    def wrapped(self, ax: Axes) -> str:
+        """The heading in lines that fit above the axes."""
+        width, _ = canvas.inches(ax)
+        letters = max(20, int(width / canvas.LETTER))
+        text = textwrap.fill(self.title, letters)
+        if self.fixed:
+            text += "\n" + textwrap.fill(f"Fixed: {self.fixed}", letters)
+        return text
+
 
 def plot(
-    result: Training | Results | Landscape | GradientVariance, ax: Axes | None = None, **options: Any
+    result: Training | Results | Landscape | GradientVariance,
+    ax: Axes | None = None,
+    *,
+    title: str | None = None,
+    **options: Any,
 ) -> Axes:
     """Draw a result as a report would. Each result's own `plot` method calls this.
 
     Args:
         result: What `ng.train`, `Study.run`, `ng.landscape` or `ng.gradient_variance` returned.
         ax: The Matplotlib axes to draw on. By default, those of a new figure.
+        title: Replaces the automatic title, which explains the figure and names the settings that are held
+            fixed. "" leaves it out, as for a paper whose caption says all that.
         **options: For a training or a study, `metric` (the task's own by default) and the keys of a
-            `[[report.figure]]`: `kind` ("curves", "trend" or "heatmap"), `x`, `colour`, `where`, `log`, `title`,
+            `[[report.figure]]`: `kind` ("curves", "trend" or "heatmap"), `x`, `colour`, `where`, `log`,
             and for a heat map `rows` and `columns`. For a landscape, `metric` draws the task's own
             in place of the cost. Variances that share axes get a legend of how they differ, to which each may
             add a `label`.
 
     Returns:
-        The axes. Their title names the settings that are held fixed.
+        The axes.
 
     Examples:
         >>> from matplotlib.figure import Figure
@@ -69,13 +84,12 @@ def plot(
         )
     with matplotlib.rc_context({"text.parse_math": False}):  # names from users stay text
         heading = _draw(result, ax, **options)
-        width, _ = canvas.inches(ax)
-        letters = max(20, int(width / canvas.LETTER))
-        text = textwrap.fill(heading.title, letters)
-        if heading.fixed:
-            text += "\n" + textwrap.fill(f"Fixed: {heading.fixed}", letters)
         # A heat map has the names of its groups of columns above it.
-        ax.set_title(text, fontsize=8, pad=24 if options.get("kind") == "heatmap" else None)
+        pad = 24 if options.get("kind") == "heatmap" else None
+        if title is None:
+            ax.set_title(heading.wrapped(ax), fontsize=8, pad=pad)
+        else:
+            ax.set_title(title, pad=pad)
     return ax
 
 
@@ -100,23 +114,28 @@ def _study(result: Results, ax: Axes, **options: Any) -> _Heading:
 
 
 def _chart(sweep: Sweep, ax: Axes, metric: str = "", kind: str = "", **options: Any) -> _Heading:
+    for name in options:
+        if name not in Chart.model_fields:
+            raise unknown("option", name, ["metric", *Chart.model_fields])
     first_curves = sweep.curves(sweep.cells.index[0])
     if not kind:
         kind = "curves" if first_curves and not sweep.axes else "trend"
     figure = (
         _default_places(sweep, kind, options) | {"kind": kind, "metrics": metric or sweep.score} | options
     )
-    spec = read_spec({"figure": [figure]})
-    spec.check_axes(sweep.results.axes)
+    chart = read_spec({"figure": [figure]}).figure[0]
+    for axis in chart.named_axes():
+        if axis not in sweep.results.axes:
+            raise unknown("axis", axis, sweep.results.axes)
     draw = heatmap.draw if kind == "heatmap" else lines.draw
-    picture = draw(sweep, spec.figure[0], ax)
+    picture = draw(sweep, chart, ax)
     if picture is None:
         known = list(first_curves) if kind == "curves" else sweep.metrics
         if metric and metric not in known:
             raise unknown("metric", metric, known)
         raise NoisegradError(f"The results have nothing to draw as {kind} with these options.")
     # An automatic title ends with the held axes, which the fixed settings repeat.
-    title = picture.title if "title" in options else picture.title.partition(": ")[0]
+    title = picture.title.partition(": ")[0]
     return _Heading(f"{title}. {picture.caption}", picture.fixed)
 
 

@@ -124,6 +124,12 @@ class Chart(SettingsTable):
     caption: str = ""
     folded: bool = False
 
+    def named_axes(self) -> list[str]:
+        """The axes that the figure places or selects by."""
+        # The x of a curve is another curve, not an axis.
+        x = "" if self.kind == "curves" else self.x
+        return [name for name in (x, self.colour, *self.rows, *self.columns, *self.where) if name]
+
 
 class Spec(SettingsTable):
     """The whole table. Every key is optional.
@@ -172,9 +178,7 @@ class Spec(SettingsTable):
         for claim in self.claim:
             named += claim.control
         for chart in self.figure:
-            # The x of a curve is another curve, not an axis.
-            x = "" if chart.kind == "curves" else chart.x
-            named += [x, chart.colour, *chart.rows, *chart.columns, *chart.where]
+            named += chart.named_axes()
         if self.published:
             named += [name for where in (*self.published.learns, self.published.covers) for name in where]
         for name in named:
