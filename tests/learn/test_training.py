@@ -157,6 +157,14 @@ def test_bad_arguments_are_named(arguments, message):
         ng.train(state_task(), **arguments)
 
 
+def test_a_sweep_of_strengths_takes_a_placement():
+    task = ng.StatePreparation(ng.ansatz.hardware_efficient(2, 2))
+    swept = ng.train(task, "bit_flip@layers,cz", strengths=[0.1, 0.2], steps=3)
+    listed = ng.train(task, ["bit_flip:0.1@layers,cz", "bit_flip:0.2@layers,cz"], steps=3)
+    assert swept.final["fidelity"].tolist() == listed.final["fidelity"].tolist()
+    assert swept.labels["channel"] == ["bit_flip", "bit_flip"]
+
+
 def test_noise_may_be_given_in_words():
     task = ng.StatePreparation(ng.ansatz.hardware_efficient(2, 1))
     by_name = ng.train(task, "bit_flip", strengths=0.1, steps=3)

@@ -34,6 +34,7 @@ from .kind import shared as shared
 from .noise.model import NoiseModel as NoiseModel
 from .noise.text import Noise as Noise
 from .noise.text import add_channel as add_channel
+from .noise.text import add_placed as add_placed
 from .noise.text import parse_noise as parse_noise
 from .observables import Factor as Factor
 from .observables import Hermitian as Hermitian

@@ -28,6 +28,16 @@ def add_channel(
     return noise.add(kind, strength, after=placement if follows_task else None, wires=wires)
 
 
+def add_placed(
+    model: NoiseModel, text: str, strength: Any, default_placement: Sequence[str] | None
+) -> NoiseModel:
+    """Add the noise "channel@placements" or "channel", whose strength is given apart."""
+    channel, _, placements = text.partition("@")
+    if placements:
+        return model.add(channel, strength, after=placements.split(","))
+    return add_channel(model, channel, strength, default_placement)
+
+
 def parse_noise(
     noise: Noise, placement: Sequence[str] | None = None, onto: NoiseModel | None = None
 ) -> NoiseModel | None:
@@ -66,7 +76,7 @@ def parse_noise(
 
 def _add_rule(model: NoiseModel, text: str, default_placement: Sequence[str] | None) -> None:
     """Add the rule "channel:strengths@placements"."""
-    rule, _, placements = text.partition("@")
+    rule, at, placements = text.partition("@")
     channel, _, numbers = rule.partition(":")
     try:
         # A Pauli string comes last, as in "pauli_error:0.1,XZ".
@@ -76,10 +86,7 @@ def _add_rule(model: NoiseModel, text: str, default_placement: Sequence[str] | N
             f"Cannot read the noise {text!r}. Write channel:strength, as in depolarizing:0.02, "
             "with an optional @placement, or give a NoiseModel."
         ) from None
-    if placements:
-        model.add(channel, strength, after=placements.split(","))
-    else:
-        add_channel(model, channel, strength, default_placement)
+    add_placed(model, channel + at + placements, strength, default_placement)
 
 
 def _is_pauli_string(text: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from noisegrad._util import checks
-from noisegrad.circuit import Noise, NoiseModel, add_channel, parse_noise
+from noisegrad.circuit import Noise, NoiseModel, add_placed, parse_noise
 from noisegrad.errors import NoisegradError
 from noisegrad.learn.options import Settings
 from noisegrad.learn.tasks.task import Task
@@ -50,8 +50,8 @@ def train(
     Args:
         task: What to train, such as a `StatePreparation`, `GroundState`, `Classification` or `CustomTask`.
         noise: A `NoiseModel`, text like "depolarizing:0.02", or a list of those to compare, in which an inner
-            list of texts acts together. Or the name of a channel, with `strengths`. Channels given by name
-            are placed at `task.placement`.
+            list of texts acts together. Or the name of a channel, with `strengths`. It goes at
+            `task.placement`, unless it names another, as "depolarizing@layers" does.
         strengths: The strengths to give the channel that `noise` names; most are probabilities.
         seeds: The seeds, or how many to take from 0 upwards.
         test_noise: Other noise to score the trained circuits under, in the same forms as `noise`. Each noise is
@@ -110,7 +110,7 @@ def _seed_list(seeds: int | Iterable[int]) -> list[int]:
 
 
 def _is_channel_name(text: str) -> bool:
-    """Whether the text is a bare name, and not a rule, "none" or a saved noise model."""
+    """Whether the text is a name with no strength, and not a rule, "none" or a saved noise model."""
     text = text.strip().lower()
     return ":" not in text and text != "none" and not text.endswith(".json")
 
@@ -121,13 +121,15 @@ def _noise_sweep(task: Task, noise: Noises, strengths: Levels, prefix: str) -> l
     if is_channel_name != (strengths is not None):
         raise NoisegradError(
             "A channel's name and its strengths go together: "
-            f"train(task, {prefix}noise='phase_flip', {prefix}strengths=[0.1, 0.3])."
+            f"train(task, {prefix}noise='phase_flip', {prefix}strengths=[0.1, 0.3]). "
+            "To place the channel, write 'phase_flip@layers'."
         )
     sweep = []
     if is_channel_name:
         for strength in strengths if isinstance(strengths, Iterable) else [strengths]:
-            model = add_channel(NoiseModel(), str(noise), strength, task.placement)
-            labels = {"channel": noise, "strength": strength, "placement": model.rules[0].placement}
+            model = add_placed(NoiseModel(), str(noise), strength, task.placement)
+            channel, _, _ = str(noise).partition("@")
+            labels = {"channel": channel, "strength": strength, "placement": model.rules[0].placement}
             sweep.append(_LabelledNoise(model, {prefix + name: label for name, label in labels.items()}))
     elif isinstance(noise, (list, tuple)):
         all_are_text = all(isinstance(entry, str) for entry in noise)
