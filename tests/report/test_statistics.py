@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+import noisegrad as ng
 from noisegrad.report.findings import budget, choice, decay, paired
 from noisegrad.report.intervals import Limits, interval
 from noisegrad.report.sweep import Sweep
@@ -52,6 +53,23 @@ def test_each_seed_chooses_without_its_test_rows(run):
     assert chosen == "model wide"
     assert score.startswith("0.700")
     assert "reaches 0.700, a paired difference of 0.200" in paired.classical(sweep).text
+
+
+def test_the_tables_of_choices_say_what_they_leave_out(run):
+    task = {"kind": "function", "function": lucky_on_test_rows, "metric": "test_score"}
+    settings = {"model": ["wide", "a", "b", "c", "d"], "shots": list(range(1, 8))}
+    (finding,), (table,) = choice.choices(Sweep(run(task=task, settings=settings, train={"seeds": 2})))
+    assert finding.text == "This table shows 6 of the 7 conditions."
+    assert "Only the 4 settings" in table.caption and "conditions" not in table.caption
+
+
+def test_a_win_over_the_classical_baseline_says_that_it_is_untuned(run):
+    circuit = ng.Circuit(1)
+    circuit.ry(circuit.weights(1)[0] + 8 * circuit.inputs(1)[0], 0)
+    x = np.linspace(-np.pi, np.pi, 60)
+    data = {"source": lambda: (x[:, None], np.sin(8 * x)), "scaling": "none"}
+    results = run(task={"kind": "regress"}, data=data, circuit=circuit, train={"seeds": 2})
+    assert "untuned" in paired.classical(Sweep(results)).text
 
 
 def shifted(settings, seed):

@@ -27,7 +27,7 @@ from noisegrad.learn.training.approximation import ApproximateRun
 from noisegrad.learn.training.record import Training
 from noisegrad.measure import NORMAL_NOTE, Placed
 
-BASELINE = "support-vector machine with a Gaussian kernel"
+BASELINE = "support-vector machine with a Gaussian kernel and untuned settings"
 #: A score that is this close to chance is at chance, whatever the method's error.
 _SMALL_ERROR = 0.05
 

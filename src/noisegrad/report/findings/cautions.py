@@ -97,7 +97,9 @@ def cautions(sweep: Sweep) -> list[Finding]:
     if not sweep.has_task or not len(sweep.cells):
         return []
     findings: list[Finding | None] = [
-        Finding("Mind the table.", note) for note in notes_on_table(sweep) if not note.startswith(LEAK)
+        Finding("How the data was prepared.", note)
+        for note in notes_on_table(sweep)
+        if not note.startswith(LEAK)
     ]
     approximation = _approximation(sweep)
     findings.append(approximation)

@@ -34,7 +34,8 @@ def choices(sweep: Sweep) -> tuple[list[Finding], list[Table]]:
 
     brief_rows = []
     rows = []
-    for cells in thin(sweep.groups(conditions), _MOST_CONDITIONS):
+    groups = sweep.groups(conditions)
+    for cells in thin(groups, _MOST_CONDITIONS):
         chosen_cells = choose(sweep, cells)
         if chosen_cells.empty or not sweep.is_comparable(sweep.score, cells):
             continue
@@ -54,6 +55,9 @@ def choices(sweep: Sweep) -> tuple[list[Finding], list[Table]]:
         f"{count(sweep.runs['seed'].nunique(), 'seed')}, and differences are paired. Seeds split the same rows, so "
         "the intervals leave out the luck of the data set."
     )
+    if any(len(cells) > _MOST_CANDIDATES for cells in groups):
+        caption += f" Only the {_MOST_CANDIDATES} settings that do best on validation rows are listed."
+    caption += _left_out(len(brief_rows), len(groups))
     table = Table(
         "Choice on validation rows, score on test rows",
         caption,
@@ -64,7 +68,13 @@ def choices(sweep: Sweep) -> tuple[list[Finding], list[Table]]:
     )
     columns = ["Condition", "Most often chosen", f"{capital(label(sweep.score))} (95% interval)"]
     brief = Table("", "", columns, thin(brief_rows, _MOST_CONDITIONS_IN_BRIEF), numeric=1)
-    return [Finding("Chosen on validation rows, scored on test rows.", table=brief)], [table]
+    note = _left_out(len(brief.rows), len(groups)).strip()
+    return [Finding("Chosen on validation rows, scored on test rows.", note, table=brief)], [table]
+
+
+def _left_out(shown: int, total: int) -> str:
+    """A sentence to add to a caption, if its table lacks some conditions."""
+    return f" This table shows {shown} of the {total:,} conditions." if shown < total else ""
 
 
 def _candidate_rows(

@@ -148,6 +148,9 @@ def classical(sweep: Sweep) -> Finding | None:
     )
     if not is_validated and len(cells) > 1:
         text += " That cell was picked on these rows, which flatters it."
+    # A user's own function may have any baseline.
+    if sweep.has_task and sweep.sign * (network - baseline).mean() > 0:
+        text += " The baseline is an untuned support-vector machine, and a tuned model may do far better."
     name = label(sweep.metric(sweep.classical).at(""))
     return Finding(f"The classical baseline has a mean {name} of {number(baseline.mean())}.", text)
 
