@@ -187,6 +187,21 @@ def test_what_cannot_be_exported_is_refused():
         ng.to_pennylane(ng.ansatz.hardware_efficient(2, 1))(np.zeros(3))
 
 
+@pytest.mark.parametrize("options", [{}, {"wires": [0, 1]}, {"only_visual": True}])
+def test_a_barrier_ends_a_layer_as_on_the_device(options):
+    def function(weights):
+        for angle in weights:
+            qml.RX(angle, 0)
+            qml.Barrier(**options)
+        return qml.expval(qml.Z(0))
+
+    noise = "bit_flip:0.1@layers"
+    weights = np.array([0.3, 0.4])
+    on_device = qml.QNode(function, qml.device("noisegrad.mixed", noise=noise))(weights)
+    traced = ng.Model(ng.from_pennylane(function, weights=2), ng.Z(0), noise)(weights)
+    assert [traced, on_device] == pytest.approx([0.8**2 * np.cos(0.7)] * 2)
+
+
 def test_barriers_survive_the_round_trip():
     circuit = ng.Circuit(3).x(0).barrier([2, 0]).x(2)
     assert ng.from_pennylane(ng.to_pennylane(circuit)).operations == circuit.operations

@@ -40,7 +40,7 @@ _ROUNDING = 1e-12
 
 
 class _Instruction(NamedTuple):
-    """One of our operations, or PennyLane's mid-circuit measurement, on wire labels and perhaps under a condition."""
+    """One of our operations, or PennyLane's measurement or barrier, on wire labels and perhaps under a condition."""
 
     op: Any
     condition: Condition | None = None
@@ -50,7 +50,8 @@ def from_pennylane(source: Any, weights: Any = None, inputs: Any = None, *, wire
     """Convert a PennyLane function, QNode or tape to a circuit, or its observables to a model's outputs.
 
     A function runs once, on symbols, so its angles may be any NumPy formula in its arguments. A QNode's transforms
-    and the noise on its device are kept. What the function returns is not. Its k-th `qml.measure` writes bit k.
+    and the noise on its device are kept. What the function returns is not. Its k-th `qml.measure` writes bit k,
+    and each `qml.Barrier` ends a layer.
 
     Args:
         source: A function, QNode or tape; an observable, `qml.expval` or `qml.probs`; or a list of these.
@@ -164,6 +165,8 @@ def _circuit(tape: QuantumScript, shapes: ArgumentShapes, device: Any, wires: An
         op_wires = tuple(wire_of[label] for label in op.wires)
         if isinstance(op, MidMeasure):
             mid_circuit.measure(circuit, op_wires[0], op.reset, op.postselect)
+        elif isinstance(op, qml.Barrier):
+            circuit.end_layer()
         else:
             parameters = substitute(op.parameters, lambda symbol: Expression(symbol.op, *symbol.args))
             circuit.append(Operation(op.kind, parameters, op_wires).given(condition))
@@ -191,6 +194,9 @@ def _instructions(op: Operator, all_wires: Wires, bits: mid_circuit.MeasuredBits
     if isinstance(op, MidMeasure):
         bits.add(op)
         return [_Instruction(op)]
+    if isinstance(op, qml.Barrier):
+        # It ends a layer even if it is only visual, and so leaves no operation.
+        return [_Instruction(part) for part in (*_operations(op, all_wires), op)]
     if not isinstance(op, qml.ops.Conditional):
         return [_Instruction(part) for part in _operations(op, all_wires)]
     outer = bits.condition(op.meas_val)
