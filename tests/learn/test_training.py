@@ -144,6 +144,8 @@ def test_annealing_starts_at_the_scaled_strength_and_scores_at_the_true_one():
         ({"steps": 10**9}, "limit"),
         ({"seeds": 10**9}, "limit"),
         ({"seeds": [-1]}, "seed must.*-1"),
+        ({"seed": 3}, r"seeds=\[3\]"),
+        ({"noise": "dephasing:0.1"}, "phase_damping or phase_flip"),
         ({"seeds": []}, "number of runs"),
         ({"seeds": 1000, "steps": 10**6}, "record_every"),
         ({"noise": "bit_flip"}, "go together"),
@@ -155,6 +157,16 @@ def test_annealing_starts_at_the_scaled_strength_and_scores_at_the_true_one():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ng.NoisegradError, match=message):
         ng.train(state_task(), **arguments)
+
+
+def test_a_task_says_how_to_convert_what_it_cannot_take():
+    circuit = ng.encoding.angle(1) + ng.ansatz.hardware_efficient(1, 1)
+    with pytest.raises(ng.NoisegradError, match="from_pennylane"):
+        ng.GroundState(lambda weights: None, ng.Z(0))
+    with pytest.raises(ng.NoisegradError, match="from_pennylane"):
+        ng.GroundState(ng.ansatz.hardware_efficient(1, 1), object())
+    with pytest.raises(ng.NoisegradError, match="For one feature"):
+        ng.Regression(circuit, np.arange(9.0), np.arange(9.0))
 
 
 def test_a_sweep_of_strengths_takes_a_placement():

@@ -382,6 +382,11 @@ def error_kind(name: str | Kind) -> Kind:
     if (key := canonical(name)) in BY_WORD | _BY_MATRIX:
         example = '0.01, "XZ"' if key in BY_WORD else "matrices"
         raise NoisegradError(f'{key} needs more than a strength. Write NoiseModel().add("{key}", {example}).')
+    if key == "dephasing":
+        # The nearest spelling is "depolarizing", which is different physics.
+        raise NoisegradError(
+            "Dephasing is called phase_damping or phase_flip, whose strengths differ in meaning."
+        )
     if key not in ERRORS:
         raise unknown("channel", name, [n for n, kind in ERRORS.items() if n not in gates.GATES])
     return ERRORS[key]

@@ -110,7 +110,10 @@ def _check_shape(shape: tuple[int, ...]) -> None:
         return
     message = f"The features must have rows and columns, but their shape is {shape}."
     if len(shape) < 2:
-        message += " For one row, give frame.iloc[[i]] or [values]; for a dict, pd.DataFrame(it)."
+        message += (
+            " For one feature, give values.reshape(-1, 1); for one row, frame.iloc[[i]] or [values]; "
+            "for a dict, pd.DataFrame(it)."
+        )
     raise NoisegradError(message)
 
 

@@ -22,7 +22,8 @@ def as_observable(cost: object) -> Observable:
         return pauli_sum(cost)
     if not isinstance(cost, Observable):
         raise NoisegradError(
-            f'The cost must be an Observable, such as Z(0) @ Z(1), or a table such as {{"Z0 Z1": 1.0}}, not {cost!r}.'
+            f'The cost must be an Observable, such as Z(0) @ Z(1), or a table such as {{"Z0 Z1": 1.0}}, '
+            f"not a {type(cost).__name__}. `from_pennylane` and `from_qiskit` convert observables."
         )
     return cost
 

@@ -40,7 +40,10 @@ class Task(ABC):
 
     def __init__(self, circuit: Circuit) -> None:
         if not isinstance(circuit, Circuit):
-            raise NoisegradError(f"A task needs a Circuit first, not a {type(circuit).__name__}.")
+            raise NoisegradError(
+                f"A task needs a Circuit first, not a {type(circuit).__name__}. "
+                "`from_qiskit`, `from_qasm` and `from_pennylane` convert other circuits."
+            )
         if not circuit.num_weights:
             raise NoisegradError(
                 "The circuit has no weights to train. Make some with circuit.weights(shape)."

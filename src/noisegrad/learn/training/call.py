@@ -80,6 +80,10 @@ def train(
     """
     if not isinstance(task, Task):
         raise NoisegradError(f"train needs a task, such as StatePreparation, not a {type(task).__name__}.")
+    if "seed" in options:
+        raise NoisegradError(
+            "train takes `seeds`: a list such as seeds=[3], or how many to take from 0 upwards."
+        )
     settings = Settings.of(options)
     check_restart_periods(settings)
     seeds = _seed_list(seeds)
