@@ -92,6 +92,11 @@ def test_damping_that_only_rounds_to_one_has_a_small_gradient(gamma, at, slope):
     assert (value, gradient[0]) == pytest.approx((0, slope), abs=1e-7)
 
 
+def test_a_negated_symbol_prints_with_a_sign():
+    (weight,) = ng.Circuit(1).weights(1)
+    assert repr(-weight / 8) == "0.125*-w[0]"
+
+
 def test_a_power_of_a_negative_number_is_still_refused():
     with pytest.raises(ng.NoisegradError, match="not finite"):
         turned(lambda w, x: x**1.5, ng.Z(0))([0, 0], [-1.0])

@@ -140,6 +140,8 @@ class Expression:
         for node in walk([self]):
             if node.op in SOURCES:
                 text = f"{'wxp'[SOURCES.index(node.op)]}[{node.args[0]}]"
+            elif node.op == "mul" and isinstance(node.args[0], float) and node.args[0] == -1:
+                text = f"-{texts[id(node.args[1])]}"
             else:
                 parts = [texts.get(id(arg)) or f"{arg:.4g}" for arg in node.args]
                 forms = {"add": "({}+{})", "mul": "{}*{}"}
