@@ -1,8 +1,8 @@
 """Names and numbers as a reader should see them."""
 
+import itertools
 import math
 import numbers
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -67,7 +67,8 @@ def short_and_distinct(texts: Sequence[str], width: int) -> list[str]:
 
 def _around_difference(text: str, others: list[str], width: int) -> str:
     """The part of a text from the word in which it first differs from the others."""
-    difference = len(os.path.commonprefix(others))
+    letters_by_position = enumerate(itertools.zip_longest(*others))
+    difference = next(position for position, letters in letters_by_position if len(set(letters)) > 1)
     start_of_word = text.rfind(" ", 0, difference) + 1
     # Some letters after the difference must show too, even in a very long word.
     start = max(start_of_word, difference - width * 3 // 4)

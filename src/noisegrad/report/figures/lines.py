@@ -63,7 +63,8 @@ def draw(sweep: Sweep, chart: Chart, axes: Axes | None = None) -> Picture | None
     else:
         targets = [axes]
         if legend:
-            axes.legend(handles=legend, fontsize="small", frameon=False)
+            # Its background keeps curves that pass behind it from striking out the words.
+            axes.legend(handles=legend, fontsize="small", edgecolor="none")
 
     hides_zeros = False
     for panel, target in zip(panels, targets):
