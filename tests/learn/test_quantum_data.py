@@ -161,6 +161,8 @@ def test_what_cannot_take_states_says_so():
         ng.Model(load, ng.Value(load.inputs()[0]))(inputs=random_states("amplitude", 2))
     with pytest.raises(ng.NoisegradError, match=r"shape \(8, 4, 4\), but the circuit takes \(batch, 4\)"):
         ng.fit(random_states("density", 8), [0, 1] * 4, encoding="amplitude")
+    with pytest.raises(ng.NoisegradError, match=r"shape \(8, 4, 4\), but the circuit takes \(batch, 4\)"):
+        ng.Model(load, ng.Z(0))(inputs=random_states("density", 8))
     with pytest.raises(ng.NoisegradError, match="number of features"):
         ng.fit(np.ones((8, 2**14)), [0, 1] * 4)
 
@@ -210,6 +212,7 @@ def test_fit_saves_a_model_of_states(form, tmp_path):
     states, labels = labelled_by_phase(form)
     predictor = ng.fit(states, labels, steps=60, layers=2, ansatz="strongly-entangling")
     assert (predictor.predict(states) == labels).mean() > 0.9
+    np.testing.assert_allclose(predictor.scores(states[0]), predictor.scores(states[:1]))
     predictor.save(tmp_path)
     np.testing.assert_array_equal(ng.Predictor.load(tmp_path).scores(states), predictor.scores(states))
 

@@ -153,7 +153,10 @@ class CheckedCall(ABC):
         shape = array.shape
         has_samples = array.size and shape[-1:] == (count,)
         if not has_samples or (array.ndim > 2 and shape[:-2] != self._run_axis):
-            raise NoisegradError(f"The inputs have shape {shape}, but the circuit takes (batch, {count}).")
+            # States have become rows by now, and the message speaks of what was given.
+            given = np.shape(inputs)
+            wanted = states.batch_shape if states and given != shape else f"(batch, {count})"
+            raise NoisegradError(f"The inputs have shape {given}, but the circuit takes {wanted}.")
         self.call.inputs = array
         self.call.samples = 1
         if array.ndim > 1:

@@ -146,7 +146,10 @@ def append(result: QuantumCircuit, op: Operation, values: Sequence[Any]) -> None
     elif kind.name == "pauli_rotation":
         _append_pauli_rotation(result, kind.data, values[0], wires)
     elif kind.is_readout or kind.takes_density or kind.needs_bits:
-        raise NoisegradError(f"A Qiskit circuit cannot hold {kind.name}. Export the circuit without it.")
+        message = f"A Qiskit circuit cannot hold {kind.name}. Export the circuit without it."
+        if kind.takes_density:
+            message += " A device cannot load a mixed state either, so give its noise as rules instead."
+        raise NoisegradError(message)
     else:
         _append_array(result, op, values)
 

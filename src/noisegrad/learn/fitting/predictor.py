@@ -168,7 +168,7 @@ class Predictor:
                     "This model was trained on real amplitudes. To predict complex ones, train it on a complex array."
                 )
             if rows_of_states is not data:
-                return Prepared(self.scaler(rows_of_states), [])
+                return Prepared(self.scaler(np.atleast_2d(rows_of_states)), [])
         coding = self.scaler.coding
         features = self.layout.read(data, coding.categories, encoding, header)
         rows = Prepared(self.scaler(features), filled_notes(self.columns, features, coding))
