@@ -4,6 +4,7 @@ import itertools
 import pickle
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -435,3 +436,57 @@ def test_shots_need_no_pydantic():
         "assert ng.Sampled(ng.Model(ng.Circuit(1).x(0), ng.Z(0), 'readout:0'), 10)() == -1"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_counted_outcomes_agree_with_listed_ones(calibrated):
+    model = ng.Model(
+        ng.Circuit(3).ry(0.7, 0).ry(1.9, 1).cnot(0, 2).ry(0.4, 2),
+        [
+            ng.Probabilities([2, 0, 1]),
+            ng.Z(0) @ ng.Z(2),
+            2 * ng.Projector("011", range(3)) - ng.Projector("1", [1]),
+        ],
+    )
+    calibration = np.array([[[0.9, 0.8, 0.95], [-0.7, -0.9, -0.6]]]) if calibrated else None
+    batch = RunBatch.beside(model, 0)
+    arguments = Arguments(np.zeros((1, 1, 0)), None, batch.strengths)
+    counted, listed = [
+        ShotReader(batch, model.circuit, model.outputs, 10**6, calibration, table_wires)(arguments)
+        for table_wires in (0, 3)
+    ]
+    np.testing.assert_allclose(counted, listed, atol=0.01)
+
+
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_the_variance_of_counted_outcomes_is_that_of_listed_ones(calibrated):
+    model = ng.Model(ng.Circuit(3).ry(0.01, 0).ry(1.9, 1).cnot(0, 2), ng.Probabilities([2, 0, 1]))
+    calibration = np.array([[[0.9, 0.8, 0.95], [-0.7, -0.9, -0.6]]]) if calibrated else None
+    batch = RunBatch.beside(model, 0)
+    arguments = Arguments(np.zeros((1, 1, 0)), None, batch.strengths)
+    counted, listed = [
+        ShotReader(batch, model.circuit, model.outputs, 1, calibration, wires).variance(arguments, Pilot())
+        for wires in (0, 3)
+    ]
+    np.testing.assert_allclose(counted, listed, atol=1e-12)
+
+
+@pytest.mark.parametrize("tolerance", [None, 0.01])
+def test_shots_of_many_probabilities_hold_no_array_of_shots_by_outcomes(tolerance):
+    model = ng.Model(ghz(13), ng.Probabilities(range(13)), tolerance=tolerance)
+    sampled = ng.Sampled(model, 5_000, seed=0)
+    assert NORMAL_NOTE not in str(sampled.plan)
+    sampled()
+    tracemalloc.start()
+    values = sampled()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_allclose(values, model(), atol=0.03)
+    assert peak < 2**26
+
+
+def test_no_shots_give_a_gradient_through_an_infinite_derivative():
+    circuit = ng.Circuit(1)
+    circuit.ry(np.sqrt(circuit.weights(1)[0]), 0)
+    with pytest.raises(ng.NoisegradError, match="infinite derivative"):
+        ng.Sampled(ng.Model(circuit, ng.X(0)), 10).shots_needed_for_gradient([0.0])

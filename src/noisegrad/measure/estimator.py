@@ -148,15 +148,24 @@ class Estimator:
 
         Through an exponential fit it holds to first order in the shot noise.
         """
-        sensitivities: Sequence[np.ndarray | float] = self._extrapolation.coefficients
-        if not self._extrapolation.is_linear:
-            sensitivities = self._extrapolation(
-                self._without_shots._level_values(weights, inputs)
-            ).sensitivities
         return total(
             self._level_covariance(level, sensitivity, weights, inputs)
-            for level, sensitivity in zip(self._levels, sensitivities)
+            for level, sensitivity in zip(self._levels, self._sensitivities(weights, inputs))
         )
+
+    def variance(self, weights: np.ndarray, inputs: np.ndarray | None) -> np.ndarray:
+        """The diagonal of `covariance`."""
+        sensitivities = self._sensitivities(weights, inputs)
+        return total(
+            np.square(sensitivity) * reader.variance(self._arguments(level, weights, inputs), Pilot())
+            for level, reader, sensitivity in zip(self._levels, self.shot_readers, sensitivities)
+        )
+
+    def _sensitivities(self, weights: np.ndarray, inputs: np.ndarray | None) -> Sequence[np.ndarray | float]:
+        """By how much each level counts in the values of `measure_many`, without shot noise."""
+        if self._extrapolation.is_linear:
+            return self._extrapolation.coefficients
+        return self._extrapolation(self._without_shots._level_values(weights, inputs)).sensitivities
 
     def vjp(self, weights: np.ndarray, inputs: np.ndarray | None) -> tuple[np.ndarray, PullbackFunction]:
         """The values without shots, and their pullback."""

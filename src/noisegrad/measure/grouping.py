@@ -114,12 +114,24 @@ class Group:
 
     def values(self, signs: np.ndarray, width: int) -> np.ndarray:
         """What each shot adds to each output, from its signs on `wires`: (..., wires) to (..., width)."""
-        by_wire = dict(zip(self.wires, np.ascontiguousarray(signs.reshape(-1, len(self.axes)).T)))
         values = np.zeros((signs.size // len(self.axes), width))
+        for column, shot_values in self._product_values(signs):
+            values[:, column] += shot_values
+        return values.reshape(*signs.shape[:-1], width)
+
+    def totals(self, signs: np.ndarray, width: int) -> np.ndarray:
+        """The `values` summed over the shots, without an array of shots × width."""
+        totals = np.zeros(width)
+        for column, shot_values in self._product_values(signs):
+            totals[column] += shot_values.sum()
+        return totals
+
+    def _product_values(self, signs: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """The column of each product, and its value in each shot."""
+        by_wire = dict(zip(self.wires, np.ascontiguousarray(signs.reshape(-1, len(self.axes)).T)))
         for column, coefficient, factors in self.products:
             readings = (factor.offset + factor.scale * by_wire[factor.wire] for factor in factors)
-            values[:, column] += coefficient * functools.reduce(np.multiply, readings)
-        return values.reshape(*signs.shape[:-1], width)
+            yield column, coefficient * functools.reduce(np.multiply, readings)
 
     def two_values(self) -> tuple[float, float] | None:
         """The only two values that a shot can give, for a lone Pauli string or product projector."""

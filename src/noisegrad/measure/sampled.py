@@ -288,5 +288,4 @@ class Sampled:
         """Each output's variance at `REFERENCE_SHOTS`."""
         call = self._reference.call(weights, inputs, strengths)
         run_weights, rows = call.only_run()
-        covariance = self._reference.estimator.covariance(run_weights[:, None], rows)
-        return call.shaped(np.diagonal(covariance, axis1=-2, axis2=-1))
+        return call.shaped(self._reference.estimator.variance(run_weights[:, None], rows))

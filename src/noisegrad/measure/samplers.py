@@ -32,6 +32,9 @@ _FEW_WIRES = 6
 MAX_SAMPLED_BITS = 10**9
 _BITS_PER_CALL = 4_000_000
 
+#: A product that adds its `value` to a `column` for each shot with this `outcome`.
+_COUNTED = np.dtype([("column", int), ("outcome", int), ("value", float)])
+
 
 class Pilot(NamedTuple):
     """The trial shots from which the variance of a wide sum is estimated, where its pairs of terms do not fit.
@@ -85,11 +88,15 @@ class GroupSampler(ABC):
 
     def values(self, bits: np.ndarray, run: int) -> np.ndarray:
         """What each of these bit strings adds to each column: (..., wires) to (..., width)."""
+        return self.group.values(self._signs(bits, run), self.width)
+
+    def _signs(self, bits: np.ndarray, run: int) -> np.ndarray:
+        """The sign of each bit, with readout error inverted if there is a calibration."""
         signs = 1.0 - 2.0 * bits
         if self.calibration is not None:
             after_zero, after_one = self.calibration[run][:, self.group.wires]
             signs = (2 * signs - after_zero - after_one) / (after_zero - after_one)
-        return self.group.values(signs, self.width)
+        return signs
 
     def values_by_run(self, bits: np.ndarray) -> np.ndarray:
         """The `values`, along a first axis of runs if their calibrations differ, and otherwise of length 1."""
@@ -117,8 +124,70 @@ class BitSampler(GroupSampler):
         total = np.zeros((*arguments.shape, self.width))
         for start in range(0, most_shots, shots_per_call):
             for index, bits in self._draw(np.minimum(shots_per_call, shots - start), arguments):
-                total[index] += self.values(bits, run=index[0]).sum(axis=0)
+                total[index] += self._totals(bits, run=index[0])
         return total / shots[..., None]
+
+    def _totals(self, bits: np.ndarray, run: int) -> np.ndarray:
+        """What these bit strings add to each column together."""
+        counted, others = self._split_products
+        totals = others.totals(self._signs(bits, run), self.width)
+        if counted.size:
+            totals += self._counted_sums(_outcome_counts(bits), run)
+        return totals
+
+    @functools.cached_property
+    def _split_products(self) -> tuple[np.ndarray, Group]:
+        """The products that count one outcome each, as a table of `_COUNTED`, and a group of the others.
+
+        `Probabilities` has a product for every outcome, and one histogram serves them all. With fewer products than
+        outcomes the histogram could be too large, so none is counted.
+        """
+        group = self.group
+        if len(group.products) < 2 ** len(group.wires):
+            return np.array([], _COUNTED), group
+        place_values = {wire: 2**place for place, wire in enumerate(reversed(group.wires))}
+        counted = []
+        others = []
+        for product in group.products:
+            hit, miss = product.two_values() or (None, None)
+            if miss == 0 and len(product.factors) == len(place_values):
+                wires_at_one = (factor.wire for factor in product.factors if factor.offset != factor.scale)
+                counted.append((product.column, sum(place_values[wire] for wire in wires_at_one), hit))
+            else:
+                others.append(product)
+        return np.array(counted, _COUNTED), Group(group.axes, others)
+
+    def _counted_sums(self, frequencies: np.ndarray, run: int, power: int = 1) -> np.ndarray:
+        """For each column, the sum of its counted products to this power, over outcomes with these frequencies."""
+        table = frequencies.reshape((2,) * len(self.group.wires))
+        if self.calibration is not None:
+            # With readout error inverted, each bit counts in part as 0 and in part as 1.
+            for signs in self._signs(np.array([[0], [1]]), run).T:
+                shares = np.stack([1 + signs, 1 - signs], axis=1) / 2
+                table = np.tensordot(table, shares**power, axes=(0, 0))  # this puts the first axis last
+        counted = self._split_products[0]
+        sums = counted["value"] ** power * table.ravel()[counted["outcome"]]
+        return np.bincount(counted["column"], sums, minlength=self.width)
+
+    @property
+    def counts_each_column(self) -> bool:
+        """Whether every column counts one outcome, as those of `Probabilities` do."""
+        counted, others = self._split_products
+        return not others.products and np.array_equal(counted["column"], np.arange(self.width))
+
+    def counted_variance(self, arguments: Arguments, pilot: Pilot) -> np.ndarray:
+        """That of a single shot in each column, if `counts_each_column`. It needs no covariances."""
+        try:
+            probabilities = normalised(self._reader_of(Probabilities(self.group.wires))(arguments))
+        except TooLargeError:
+            draws = self._draw(np.full(arguments.shape, pilot.shots), arguments, pilot.rng)
+            counts = np.array([_outcome_counts(bits) for _, bits in draws])
+            probabilities = counts.reshape(*arguments.shape, -1) / pilot.shots
+        variance = np.zeros((*arguments.shape, self.width))
+        for index in np.ndindex(arguments.shape):
+            mean = self._counted_sums(probabilities[index], run=index[0])
+            variance[index] = self._counted_sums(probabilities[index], run=index[0], power=2) - mean**2
+        return np.maximum(variance, 0)
 
     def covariance(self, arguments: Arguments, pilot: Pilot) -> np.ndarray:
         covariance = self._pilot_covariance(arguments, pilot)
@@ -224,6 +293,12 @@ def shot_covariance(probabilities: np.ndarray, values: np.ndarray) -> np.ndarray
     """The covariance of one shot, from probabilities (…, rows, outcomes) and their values (…, outcomes, width)."""
     deviations = values[..., None, :, :] - (probabilities @ values)[..., None, :]
     return (deviations * probabilities[..., None]).mT @ deviations
+
+
+def _outcome_counts(bits: np.ndarray) -> np.ndarray:
+    """How often each outcome occurs among bit strings shaped (shots, wires)."""
+    num_wires = bits.shape[1]
+    return np.bincount(np.ravel_multi_index(tuple(bits.T), (2,) * num_wires), minlength=2**num_wires)
 
 
 def _smallest_hit(group: Group) -> float:

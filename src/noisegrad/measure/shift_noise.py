@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from noisegrad.errors import NoisegradError
 from noisegrad.measure.normal import draw_normal
 from noisegrad.measure.shift_rule import SHIFTS_PER_CALL, Shift, ShiftRule
 
@@ -77,5 +78,10 @@ def sampled_variance(
 def _factors(rule: ShiftRule, weights: np.ndarray, inputs: np.ndarray | None) -> np.ndarray:
     """By how much the variance of each shift and row counts, through the squared chain rule: (shifts, rows)."""
     jacobian = rule.angles.jacobian(weights[0], None if inputs is None else inputs[0])[0]
+    if not np.isfinite(jacobian).all():
+        raise NoisegradError(
+            "An angle's formula has an infinite derivative at these weights, as sqrt has at 0, so no number of "
+            "shots gives the gradient. Move the weights away from that edge."
+        )
     by_angle = (jacobian**2).sum(axis=-1).reshape(-1, rule.num_angles).T
     return np.array([shift.coefficient**2 * by_angle[shift.angle] for shift in rule.shifts])

@@ -86,7 +86,10 @@ class ShotReader:
                 sampler.prepare()
 
         self.normal_bases = 0
-        if self._wide and batch.approximate and not self._affords_bits(shots, BITS_SECONDS):
+        # Wide `Probabilities` have too many columns for a covariance matrix, and so for the normal distribution.
+        self._counts_outcomes = len(self._wide) == len(groups) == 1 and self._wide[0].counts_each_column
+        may_be_normal = self._wide and batch.approximate and not self._counts_outcomes
+        if may_be_normal and not self._affords_bits(shots, BITS_SECONDS):
             self.normal_bases = len(self._wide)
             batch.draws_normal = True
 
@@ -152,6 +155,13 @@ class ShotReader:
             between_successes = np.outer(self._is_success, self._is_success)
             one_shot = one_shot / success + between_successes * success * (1 - success) / self._rounds
         return one_shot / self.shots
+
+    def variance(self, arguments: Arguments, pilot: Pilot) -> np.ndarray:
+        """The diagonal of `covariance`."""
+        if self._counts_outcomes and self._success_reader is None:
+            with self._naming_tolerance():
+                return self._wide[0].counted_variance(arguments, pilot) / self.shots
+        return np.diagonal(self.covariance(arguments, pilot), axis1=-2, axis2=-1)
 
     @functools.cached_property
     def _wide_moments(self) -> Moments:
