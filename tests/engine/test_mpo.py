@@ -117,6 +117,23 @@ def test_the_error_covers_a_circuit_that_scrambles_and_then_undoes_itself(output
     assert 0.1 < abs(value - 1) <= error
 
 
+def test_the_error_covers_a_swap_test_whose_observable_spreads_over_all_wires():
+    size = 16
+    circuit = ng.Circuit(2 * size + 1)
+    angles = np.random.default_rng(0).normal(0, 0.3, (3, size))
+    for register in (range(1, size + 1), range(size + 1, 2 * size + 1)):
+        for layer in angles:
+            for angle, wire in zip(layer, register):
+                circuit.ry(angle, wire)
+            for edge in itertools.pairwise(register):
+                circuit.cnot(*edge)
+    circuit.h(0)
+    for wire in range(1, size + 1):
+        circuit.cswap(0, wire, wire + size)
+    value, error = own_estimate(ng.Model(circuit, ng.X(0), method="mpo:16"))
+    assert 0.1 < abs(value - 1) <= error  # the two states are the same
+
+
 def test_an_observable_that_does_not_fit_the_bond_is_still_read_whole():
     rng = np.random.default_rng(0)
     energy = sum(rng.normal() * ng.Z(a) @ ng.Z(b) for a, b in itertools.combinations(range(10), 2))

@@ -43,10 +43,12 @@ _COHERENT_WEIGHT = 5.0
 #: Both chains may have dropped the same strings, and then neither sees an effect.
 _UNSEEN_WEIGHT = 0.01
 
-#: A state that has lost this much for each wire has *collapsed*: next to nothing of it is left, so it sees no effects.
-#: What the observable then loses counts in full, since it comes back if the circuit goes on to undo itself. The power
-#: fades this in. A lower one would widen the error of random circuits, whose losses never come back.
-_COLLAPSE_FOR_EACH_WIRE = 0.1
+#: A chain that has lost this much has *collapsed*: next to nothing of it is left, so it sees no effects. What the other
+#: chain then loses counts in full. The state collapses in a circuit that goes on to undo itself, and the observable in
+#: a SWAP test. The state's limit is for each wire, since it also loses weight far from the output. The power fades this
+#: in. A lower one would widen the error of random circuits, whose losses never come back.
+_STATE_COLLAPSE_FOR_EACH_WIRE = 0.1
+_OBSERVABLE_COLLAPSE = 1.2
 _COLLAPSE_POWER = 3
 _COLLAPSE_WEIGHT = 3.0
 
@@ -87,14 +89,17 @@ def error_of(truncations: Truncations) -> float:
     if not any_pair and lost_amplitude <= ROUNDING:
         return 0.0
 
-    state_inaccuracy = np.sqrt(np.minimum(_sums_before(state_losses), 1))
-    observable_inaccuracy = np.sqrt(np.minimum(_sums_before(observable_losses[::-1])[::-1], 1))
+    lost_by_state = _sums_before(state_losses)
+    lost_by_observable = _sums_before(observable_losses[::-1])[::-1]  # which goes backwards
+    state_inaccuracy = np.sqrt(np.minimum(lost_by_state, 1))
+    observable_inaccuracy = np.sqrt(np.minimum(lost_by_observable, 1))
     cut_range = _range(state_effects * observable_inaccuracy) + _range(observable_effects * state_inaccuracy)
     random_part = _over_pairs(state_effects**2, observable_effects**2) ** 0.25
     summed_amplitudes = _over_pairs(np.sqrt(state_losses), np.sqrt(observable_losses))
     limit = _LIMIT_FOR_RANDOM_SIGNS * lost_amplitude + _LIMIT_FOR_EQUAL_SIGNS * summed_amplitudes
-    collapse = np.minimum(_sums_before(state_losses) / (_COLLAPSE_FOR_EACH_WIRE * truncations.num_sites), 1)
-    lost_after_collapse = math.sqrt(collapse ** (2 * _COLLAPSE_POWER) @ observable_losses)
+    state_collapse = _collapse(lost_by_state, _STATE_COLLAPSE_FOR_EACH_WIRE * truncations.num_sites)
+    observable_collapse = _collapse(lost_by_observable, _OBSERVABLE_COLLAPSE)
+    lost_after_collapse = math.sqrt(state_collapse @ observable_losses + observable_collapse @ state_losses)
     error = (
         _RANGE_WEIGHT * cut_range
         + min(_RANDOM_WEIGHT * random_part, limit)
@@ -113,6 +118,11 @@ def rounding_error_of(truncations: Truncations, value: float) -> float:
     """
     error = _RANGE_WEIGHT * (_range(truncations.state_effects) + _range(truncations.observable_effects))
     return error if error > _LAST_DIGITS * abs(value) else 0.0
+
+
+def _collapse(lost: np.ndarray, limit: float) -> np.ndarray:
+    """For each step, the share of the other chain's loss that counts, given what this one has lost on its way there."""
+    return np.minimum(lost / limit, 1) ** (2 * _COLLAPSE_POWER)
 
 
 def _sums_before(numbers: np.ndarray) -> np.ndarray:
