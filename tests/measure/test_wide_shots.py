@@ -119,6 +119,14 @@ def test_postselection_correlates_terms_whose_light_cones_are_apart():
     assert ng.Sampled(ng.Model(circuit, total(ng.Z, 20)), 1).standard_error() ** 2 == pytest.approx(4 / 0.5)
 
 
+def test_a_variance_that_creeps_among_trajectories_of_an_mps_is_not_taken_as_settled():
+    by_bond = {8: 10.2, 10: 10.7, 13: 10.3, 16: 11.4, 20: 11.5, 25: 11.6}
+    settled = converge(
+        lambda method, _: np.array([[by_bond[method.bond]]]), [ng.MPS(8, 32)], np.ones(1), TimeBudget()
+    )
+    assert settled.covariance == 11.6
+
+
 def test_a_variance_that_creeps_with_the_bond_dimension_is_not_taken_as_settled():
     by_bond = {16: 14.0, 23: 14.4, 32: 14.7, 46: 15.8, 64: 17.6, 91: 18.6, 128: 18.8, 182: 18.8}
     settled = converge(

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisegrad.engine import MPO, MPS, Method, PauliPropagation
+from noisegrad.engine import MPO, MPS, Method, PauliPropagation, Trajectories
 from noisegrad.errors import NoisegradError, TooLargeError
 from noisegrad.measure.budget import TimeBudget
 
@@ -46,7 +46,7 @@ _MAX_RUNGS = 8
 _LAST_CHANGE = 0.05
 _EARLIER_CHANGE = 0.1
 #: A result can creep through the short steps of a bond dimension while it is far off, so those must agree this much
-#: more closely. A random method's steps are short too, but its results scatter.
+#: more closely. The steps of `Trajectories` are short too, but its results only scatter.
 _SHORT_STEP_STRICTNESS = 3.0
 
 #: Changes are compared with the variance plus this share of the one in a maximally mixed state. Without that, the
@@ -173,7 +173,7 @@ class _Ladder:
 
     def _is_close(self, height: int, share: float) -> bool:
         method = self._methods[self._contender]
-        if not method.resolution and not method.random:
+        if not method.resolution and not isinstance(method, Trajectories):
             share /= _SHORT_STEP_STRICTNESS
         return are_close(self.results[height], self.results[-1], share, self._scales)
 
