@@ -493,6 +493,25 @@ def test_shots_of_many_probabilities_hold_no_array_of_shots_by_outcomes(toleranc
     assert peak < 2**26
 
 
+def test_rare_outcomes_beside_other_outputs_have_their_binomial_variance():
+    circuit = ng.Circuit(4).ry(0.01, 0).ry(1.9, 1).cnot(0, 2).ry(1.0, 3)
+    circuit.postselect(circuit.measure(3), 0)
+    model = ng.Model(circuit, [ng.X(1), ng.Probabilities([0, 1, 2]), ng.Z(0) + ng.Z(1)])
+    batch = RunBatch.beside(model, 0)
+    reader = ShotReader(batch, circuit, model.outputs, 1, table_wires=0)
+    variance = reader.variance(Arguments(np.zeros((1, 1, 0)), None, batch.strengths), Pilot()).ravel()
+    probabilities = model()[1:-1]
+    success = np.cos(0.5) ** 2
+    np.testing.assert_allclose(variance[1:-1], probabilities * (1 - probabilities) / success, atol=1e-12)
+    np.testing.assert_allclose(variance[0], np.cos(1.9) ** 2 / success, rtol=0.1)
+
+
+def test_a_covariance_of_too_many_outputs_is_refused():
+    model = ng.Model(ng.Circuit(14).h(0), [ng.Probabilities(range(14)), ng.X(0)])
+    with pytest.raises(ng.TooLargeError, match="only output"):
+        ng.Sampled(model, 100).standard_error()
+
+
 def test_no_shots_give_a_gradient_through_an_infinite_derivative():
     circuit = ng.Circuit(1)
     circuit.ry(np.sqrt(circuit.weights(1)[0]), 0)

@@ -170,13 +170,12 @@ class BitSampler(GroupSampler):
         return np.bincount(counted["column"], sums, minlength=self.width)
 
     @property
-    def counts_each_column(self) -> bool:
-        """Whether every column counts one outcome, as those of `Probabilities` do."""
-        counted, others = self._split_products
-        return not others.products and np.array_equal(counted["column"], np.arange(self.width))
+    def counted_columns(self) -> np.ndarray:
+        """The column of each product that counts one outcome."""
+        return self._split_products[0]["column"]
 
     def counted_variance(self, arguments: Arguments, pilot: Pilot) -> np.ndarray:
-        """That of a single shot in each column, if `counts_each_column`. It needs no covariances."""
+        """That of a single shot in each column whose only product is a counted one. It needs no covariances."""
         try:
             probabilities = normalised(self._reader_of(Probabilities(self.group.wires))(arguments))
         except TooLargeError:

@@ -30,6 +30,9 @@ from noisegrad.measure.shared_bases import SharedBases, shares_a_simulation
 #: Past this, listed groups read most of their outcomes, as `Probabilities` do, and pairs of those would be slow.
 _MAX_LISTED_PAIRS = 5_000
 
+#: The covariance matrix of so many columns takes 2 GiB.
+_MAX_COVARIANCE_COLUMNS = 2**14
+
 #: Under a tolerance, the trial shots that stand in for pairs of terms may take so many seconds for each row.
 _PILOT_SECONDS = 60.0
 
@@ -87,8 +90,8 @@ class ShotReader:
 
         self.normal_bases = 0
         # Wide `Probabilities` have too many columns for a covariance matrix, and so for the normal distribution.
-        self._counts_outcomes = len(self._wide) == len(groups) == 1 and self._wide[0].counts_each_column
-        may_be_normal = self._wide and batch.approximate and not self._counts_outcomes
+        self._counting = [sampler for sampler in self._wide if sampler.counted_columns.size]
+        may_be_normal = self._wide and batch.approximate and not self._counting
         if may_be_normal and not self._affords_bits(shots, BITS_SECONDS):
             self.normal_bases = len(self._wide)
             batch.draws_normal = True
@@ -142,6 +145,12 @@ class ShotReader:
 
     def covariance(self, arguments: Arguments, pilot: Pilot, for_draws: bool = False) -> np.ndarray:
         """The covariance of what a call gives, with two last axes for the columns. `for_draws` is as in `Moments`."""
+        if self._width > _MAX_COVARIANCE_COLUMNS:
+            raise TooLargeError(
+                f"This needs the covariances of {self._width:,} outputs, and the limit is "
+                f"{_MAX_COVARIANCE_COLUMNS:,}. Measure fewer wires. For the standard error of wide `Probabilities`, "
+                "make them the model's only output."
+            )
         if self._shared is not None:
             one_shot = self._shared.covariance(arguments)
         else:
@@ -151,17 +160,38 @@ class ShotReader:
                     one_shot += self._wide_covariance(arguments, pilot, for_draws)
         if self._success_reader is not None:
             # Only this share of the shots counts. The share itself is binomial, and every round measures it.
-            success = np.clip(self._success_reader(arguments)[..., None], 1e-300, 1)
+            success = self._success(arguments)[..., None]
             between_successes = np.outer(self._is_success, self._is_success)
             one_shot = one_shot / success + between_successes * success * (1 - success) / self._rounds
         return one_shot / self.shots
 
     def variance(self, arguments: Arguments, pilot: Pilot) -> np.ndarray:
         """The diagonal of `covariance`."""
-        if self._counts_outcomes and self._success_reader is None:
+        is_counted = self._is_counted
+        variance = np.zeros((*arguments.shape, self._width))
+        if not is_counted.all():
+            variance += np.diagonal(self.covariance(arguments, pilot), axis1=-2, axis2=-1)
+        if is_counted.any():
+            # The trial shots of the covariance miss rare outcomes, and would give them no variance.
             with self._naming_tolerance():
-                return self._wide[0].counted_variance(arguments, pilot) / self.shots
-        return np.diagonal(self.covariance(arguments, pilot), axis1=-2, axis2=-1)
+                one_shot = sum(sampler.counted_variance(arguments, pilot) for sampler in self._counting)
+            variance = np.where(is_counted, one_shot / (self.shots * self._success(arguments)), variance)
+        return variance
+
+    def _success(self, arguments: Arguments) -> np.ndarray:
+        """The share of the shots that pass the postselection, shaped (runs, sets, rows, 1)."""
+        if self._success_reader is None:
+            return np.ones((*arguments.shape, 1))
+        return np.clip(self._success_reader(arguments), 1e-300, 1)
+
+    @functools.cached_property
+    def _is_counted(self) -> np.ndarray:
+        """A mask of the columns that only count one outcome of a wide group, as those of `Probabilities` do."""
+        is_counted = np.zeros(self._width, bool)
+        for sampler in self._counting:
+            is_counted[sampler.counted_columns] = True
+        columns = [product.column for sampler in self._samplers for product in sampler.group.products]
+        return is_counted & (np.bincount(np.array(columns, int), minlength=self._width) == 1)
 
     @functools.cached_property
     def _wide_moments(self) -> Moments:
