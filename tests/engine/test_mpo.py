@@ -117,7 +117,8 @@ def test_the_error_covers_a_circuit_that_scrambles_and_then_undoes_itself(output
     assert 0.1 < abs(value - 1) <= error
 
 
-def test_the_error_covers_a_swap_test_whose_observable_spreads_over_all_wires():
+@pytest.mark.parametrize("output", [ng.Z(0), ng.Zeros([0]), 0.96 * ng.Z(0) + 0.04 * ng.Zeros([0])])
+def test_the_error_covers_a_swap_test_whose_observable_spreads_over_all_wires(output):
     size = 16
     circuit = ng.Circuit(2 * size + 1)
     angles = np.random.default_rng(0).normal(0, 0.3, (3, size))
@@ -130,7 +131,7 @@ def test_the_error_covers_a_swap_test_whose_observable_spreads_over_all_wires():
     circuit.h(0)
     for wire in range(1, size + 1):
         circuit.cswap(0, wire, wire + size)
-    value, error = own_estimate(ng.Model(circuit, ng.X(0), method="mpo:16"))
+    value, error = own_estimate(ng.Model(circuit.h(0), output, method="mpo:16"))
     assert 0.1 < abs(value - 1) <= error  # the two states are the same
 
 

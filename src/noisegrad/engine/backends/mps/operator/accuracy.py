@@ -52,6 +52,12 @@ _OBSERVABLE_COLLAPSE = 1.2
 _COLLAPSE_POWER = 3
 _COLLAPSE_WEIGHT = 3.0
 
+#: A heavy part of the observable can collapse unnoticed beside a light one, such as the identity in a probability.
+#: Without damping, random circuits lose up to so many times as much. Any more than that was hidden, and the second
+#: number is the hidden loss that counts as a collapse.
+_USUAL_UNDAMPED_FACTOR = 4.0
+_HIDDEN_COLLAPSE = 0.6
+
 
 class Truncations(NamedTuple):
     """What truncation did at each step, in time order.
@@ -63,6 +69,7 @@ class Truncations(NamedTuple):
         observable_losses: Likewise for the observable.
         extent: A bound on the size of the output.
         num_sites: The length of the chains.
+        undamped_losses: What the observable loses without damping, where that was measured.
     """
 
     state_effects: np.ndarray
@@ -71,6 +78,7 @@ class Truncations(NamedTuple):
     observable_losses: np.ndarray
     extent: float
     num_sites: int
+    undamped_losses: np.ndarray | None = None
 
 
 def error_of(truncations: Truncations) -> float:
@@ -90,7 +98,7 @@ def error_of(truncations: Truncations) -> float:
         return 0.0
 
     lost_by_state = _sums_before(state_losses)
-    lost_by_observable = _sums_before(observable_losses[::-1])[::-1]  # which goes backwards
+    lost_by_observable = _sums_after(observable_losses)
     state_inaccuracy = np.sqrt(np.minimum(lost_by_state, 1))
     observable_inaccuracy = np.sqrt(np.minimum(lost_by_observable, 1))
     cut_range = _range(state_effects * observable_inaccuracy) + _range(observable_effects * state_inaccuracy)
@@ -99,6 +107,9 @@ def error_of(truncations: Truncations) -> float:
     limit = _LIMIT_FOR_RANDOM_SIGNS * lost_amplitude + _LIMIT_FOR_EQUAL_SIGNS * summed_amplitudes
     state_collapse = _collapse(lost_by_state, _STATE_COLLAPSE_FOR_EACH_WIRE * truncations.num_sites)
     observable_collapse = _collapse(lost_by_observable, _OBSERVABLE_COLLAPSE)
+    if truncations.undamped_losses is not None:
+        hidden = _sums_after(truncations.undamped_losses) - _USUAL_UNDAMPED_FACTOR * lost_by_observable
+        observable_collapse = np.maximum(observable_collapse, _collapse(hidden, _HIDDEN_COLLAPSE))
     lost_after_collapse = math.sqrt(state_collapse @ observable_losses + observable_collapse @ state_losses)
     error = (
         _RANGE_WEIGHT * cut_range
@@ -122,12 +133,17 @@ def rounding_error_of(truncations: Truncations, value: float) -> float:
 
 def _collapse(lost: np.ndarray, limit: float) -> np.ndarray:
     """For each step, the share of the other chain's loss that counts, given what this one has lost on its way there."""
-    return np.minimum(lost / limit, 1) ** (2 * _COLLAPSE_POWER)
+    return np.clip(lost / limit, 0, 1) ** (2 * _COLLAPSE_POWER)
 
 
 def _sums_before(numbers: np.ndarray) -> np.ndarray:
     """For each step, the sum over all earlier ones."""
     return np.append(0.0, np.cumsum(numbers[:-1]))
+
+
+def _sums_after(numbers: np.ndarray) -> np.ndarray:
+    """For each step, the sum over all later ones."""
+    return _sums_before(numbers[::-1])[::-1]
 
 
 def _over_pairs(of_state: np.ndarray, of_observable: np.ndarray) -> float:

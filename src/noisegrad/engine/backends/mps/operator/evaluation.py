@@ -84,6 +84,7 @@ class Evaluation:
         matrices = program.matrices(features)
         weight_changes = program.matrices.weight_changes.astype(float)
         self._state_scaling = damping.state**-weight_changes
+        self._matrices = matrices
         self._observable_matrices = matrices * damping.observable**weight_changes
 
         identity = [_IDENTITY_SITE] * schedule.num_sites
@@ -118,6 +119,18 @@ class Evaluation:
         value = np.clip(final_cut - truncations.state_effects.sum(), -column.extent, column.extent)
         gradient = self._feature_gradient(backward.gradients) if with_gradient else None
         return Reading(column.constant + value, truncations, gradient)
+
+    def undamped_losses(self, column: ProductSum) -> np.ndarray:
+        """What a column's observable would lose at each step if its heavy strings counted in full."""
+        schedule = self._program.schedule
+        self._work.spend(pass_work(self._program))
+        observable, loss = chain_of(
+            column.tensors(_site_weights(1.0)), self._bond, schedule.max_span, keeps_norm=False
+        )
+        backward = self._evolution.carry_back(
+            observable, wanted=np.zeros(len(schedule.steps), bool), matrices=self._matrices, again=True
+        )
+        return np.append(backward.discarded, loss)
 
     def _carry_back(self, tensors: Sequence[np.ndarray], bond: int) -> tuple[Backward, float]:
         """The overlaps and gradients of an observable, and the share of its squared norm that did not fit the bond."""

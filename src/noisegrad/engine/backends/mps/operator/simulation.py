@@ -22,8 +22,8 @@ from noisegrad.engine.runtime.threads import thread_count
 from noisegrad.engine.runtime.work import WorkCounter
 from noisegrad.errors import TooLargeError
 
-#: On more wires than this, damping can make a string that matters as small as a rounding error.
-_MAX_WIRES_OF_DAMPED_PROOF = 16
+#: On more wires than this, damping can make a string that matters so small that its loss goes unnoticed.
+_MAX_WIRES_OF_HARMLESS_DAMPING = 16
 
 #: For up to so many columns, `forward` keeps each one's gradient, so that `backward` need not simulate again.
 _MAX_KEPT_COLUMNS = 64
@@ -97,8 +97,7 @@ class OperatorSimulation:
 
         def read(row: int) -> None:
             values[row], row_errors[row] = self._estimate_row(rows, row, self._damping)
-            is_wide = self._program.schedule.num_sites > _MAX_WIRES_OF_DAMPED_PROOF
-            if is_wide and self._damping != UNDAMPED and not row_errors[row].all():
+            if self._can_hide_losses(self._damping) and not row_errors[row].all():
                 self._confirm_exact(rows, row, values[row], row_errors[row])
 
         rows.for_each(read)
@@ -138,6 +137,9 @@ class OperatorSimulation:
         self._problem.budget.make_room(threads * plan.memory)
         return _Rows(self._program, call, self._room, threads)
 
+    def _can_hide_losses(self, damping: Damping) -> bool:
+        return damping != UNDAMPED and self._program.schedule.num_sites > _MAX_WIRES_OF_HARMLESS_DAMPING
+
     def _estimate_row(self, rows: _Rows, row: int, damping: Damping) -> tuple[np.ndarray, np.ndarray]:
         """The value and the error of each column."""
         evaluation = rows.evaluate(row, damping)
@@ -145,9 +147,12 @@ class OperatorSimulation:
         for number, column in enumerate(self._program.columns):
             reading = evaluation.read(column, with_gradient=False)
             values[number] = reading.value
-            errors[number] = error_of(reading.truncations)
+            truncations = reading.truncations
+            if self._can_hide_losses(damping) and truncations.state_losses.any():
+                truncations = truncations._replace(undamped_losses=evaluation.undamped_losses(column))
+            errors[number] = error_of(truncations)
             if not errors[number] and number in self._problem.precise_columns:
-                errors[number] = rounding_error_of(reading.truncations, reading.value)
+                errors[number] = rounding_error_of(truncations, reading.value)
         return values, errors
 
     def _confirm_exact(self, rows: _Rows, row: int, values: np.ndarray, errors: np.ndarray) -> None:
