@@ -117,8 +117,8 @@ def test_the_error_covers_a_circuit_that_scrambles_and_then_undoes_itself(output
     assert 0.1 < abs(value - 1) <= error
 
 
-@pytest.mark.parametrize("output", [ng.Z(0), ng.Zeros([0]), 0.96 * ng.Z(0) + 0.04 * ng.Zeros([0])])
-def test_the_error_covers_a_swap_test_whose_observable_spreads_over_all_wires(output):
+@pytest.mark.parametrize("decay", [0.0, 0.03])
+def test_the_error_covers_a_swap_test_whose_observable_spreads_over_all_wires(decay):
     size = 16
     circuit = ng.Circuit(2 * size + 1)
     angles = np.random.default_rng(0).normal(0, 0.3, (3, size))
@@ -131,8 +131,17 @@ def test_the_error_covers_a_swap_test_whose_observable_spreads_over_all_wires(ou
     circuit.h(0)
     for wire in range(1, size + 1):
         circuit.cswap(0, wire, wire + size)
-    value, error = own_estimate(ng.Model(circuit.h(0), output, method="mpo:16"))
+    circuit.h(0).amplitude_damping(decay, 0)  # which adds a multiple of the identity to Z
+    value, error = own_estimate(ng.Model(circuit, ng.Z(0), method="mpo:16"))
     assert 0.1 < abs(value - 1) <= error  # the two states are the same
+
+
+def test_the_probability_of_one_wire_has_half_the_error_of_its_z():
+    model = ng.Model(noisy_lattice(10, 16), [ng.Z(5), ng.Zeros([5])], method="mpo:4")
+    values, errors = own_estimate(model, draw(model))
+    assert errors[0] > 1e-4
+    assert values[1] == pytest.approx((1 + values[0]) / 2)
+    assert errors[1] == pytest.approx(errors[0] / 2)
 
 
 def test_an_observable_that_does_not_fit_the_bond_is_still_read_whole():

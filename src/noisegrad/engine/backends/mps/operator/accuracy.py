@@ -52,7 +52,7 @@ _OBSERVABLE_COLLAPSE = 1.2
 _COLLAPSE_POWER = 3
 _COLLAPSE_WEIGHT = 3.0
 
-#: A heavy part of the observable can collapse unnoticed beside a light one, such as the identity in a probability.
+#: A heavy part of the observable can collapse unnoticed beside a light one, such as the identity that decay adds.
 #: Without damping, random circuits lose up to so many times as much. Any more than that was hidden, and the second
 #: number is the hidden loss that counts as a collapse.
 _USUAL_UNDAMPED_FACTOR = 4.0

@@ -85,6 +85,15 @@ def _by_site(sites: Sequence[int], operators: Sequence[Operator]) -> dict[int, O
     return {site: operator for site, operator in zip(sites, operators) if operator != _IDENTITY}
 
 
+def _identity_apart(product: Product) -> list[Product]:
+    """A product on one site as its multiple of the identity and the rest, such as I/2 and Z/2 for a probability."""
+    if len(product.operators) != 1:
+        return [product]
+    [(site, (identity, *bloch))] = product.operators.items()
+    constant = product._replace(coefficient=identity * product.coefficient, operators={})
+    return [constant, product._replace(operators={site: (0.0, *bloch)})] if any(bloch) else [constant]
+
+
 def _norm(product: Product) -> float:
     """The size of its largest eigenvalue."""
     norms = [abs(identity) + math.hypot(*bloch) for identity, *bloch in product.operators.values()]
@@ -102,6 +111,7 @@ class ProductSum:
     """
 
     def __init__(self, products: Sequence[Product], num_sites: int) -> None:
+        products = [part for product in products for part in _identity_apart(product)]
         self.constant = sum([product.coefficient for product in products if not product.operators])
         products = [product for product in products if product.operators]
         self.extent = sum(map(_norm, products))
