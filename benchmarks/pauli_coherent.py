@@ -134,9 +134,45 @@ def code_rounds(rng):
     return Known(circuit, ng.Pauli("X" * data, range(data)), contrast * np.cos(angles.sum()))
 
 
+def swap_test(rng):
+    """The overlap of two similar noisy states of 12 to 32 qubits each. The ancilla's Z spreads over both of them."""
+    qubits = int(rng.integers(12, 33))
+    angles = rng.normal(0, 2, (int(rng.integers(2, 5)), qubits, 2))
+    first, second = angles, angles + rng.normal(0, 0.03, angles.shape)
+    strength = 10 ** rng.uniform(-3.5, -2.7)
+    noise = ng.NoiseModel().add("depolarizing", strength, after="cnot")
+
+    circuit = ng.Circuit(2 * qubits + 1)
+    _add_layers(circuit, first, start=1)
+    _add_layers(circuit, second, start=1 + qubits)
+    circuit.h(0)
+    for wire in range(1, 1 + qubits):
+        circuit.cswap(0, wire, wire + qubits)
+
+    # Depolarizing noise is its own adjoint, so the overlap is the chance that the second preparation undoes the first.
+    echo = noise.apply(_add_layers(ng.Circuit(qubits), first))
+    for op in _add_layers(ng.Circuit(qubits), second).inverse().operations:
+        for wire in op.wires if len(op.wires) == 2 else ():
+            echo.depolarizing(strength, wire)
+        echo.append(op)
+    return Known(noise.apply(circuit.h(0)), ng.Z(0), ng.Model(echo, ng.Zeros(range(qubits)))())
+
+
 FAMILIES = {
-    family.__name__: family for family in (wide_ghz, wide_all_to_all, cluster_echo, encoded_ghz, code_rounds)
+    family.__name__: family
+    for family in (wide_ghz, wide_all_to_all, cluster_echo, encoded_ghz, code_rounds, swap_test)
 }
+
+
+def _add_layers(circuit, angles, start=0):
+    """Layers of RY, RZ and a chain of CNOTs on the wires from `start` on. `angles` is shaped (layers, wires, 2)."""
+    for layer in angles:
+        wires = range(start, start + len(layer))
+        for wire, (y, z) in zip(wires, layer):
+            circuit.ry(y, wire).rz(z, wire)
+        for edge in itertools.pairwise(wires):
+            circuit.cnot(*edge)
+    return circuit
 
 
 def _phase(rng):
