@@ -117,11 +117,10 @@ def test_the_error_covers_a_circuit_that_scrambles_and_then_undoes_itself(output
     assert 0.1 < abs(value - 1) <= error
 
 
-@pytest.mark.parametrize("decay", [0.0, 0.03])
-def test_the_error_covers_a_swap_test_whose_observable_spreads_over_all_wires(decay):
-    size = 16
-    circuit = ng.Circuit(2 * size + 1)
-    angles = np.random.default_rng(0).normal(0, 0.3, (3, size))
+def swap_test(size, layers, seed=0):
+    """Wire 0 compares two copies of one state, so its ⟨Z⟩ is 1. The last wire is idle."""
+    circuit = ng.Circuit(2 * size + 2)
+    angles = np.random.default_rng(seed).normal(0, 0.3, (layers, size))
     for register in (range(1, size + 1), range(size + 1, 2 * size + 1)):
         for layer in angles:
             for angle, wire in zip(layer, register):
@@ -131,9 +130,21 @@ def test_the_error_covers_a_swap_test_whose_observable_spreads_over_all_wires(de
     circuit.h(0)
     for wire in range(1, size + 1):
         circuit.cswap(0, wire, wire + size)
-    circuit.h(0).amplitude_damping(decay, 0)  # which adds a multiple of the identity to Z
+    return circuit.h(0)
+
+
+@pytest.mark.parametrize("decay", [0.0, 0.03])
+def test_the_error_covers_a_swap_test_whose_observable_spreads_over_all_wires(decay):
+    circuit = swap_test(16, 3).amplitude_damping(decay, 0)  # which adds a multiple of the identity to Z
     value, error = own_estimate(ng.Model(circuit, ng.Z(0), method="mpo:16"))
-    assert 0.1 < abs(value - 1) <= error  # the two states are the same
+    assert 0.1 < abs(value - 1) <= error
+
+
+@pytest.mark.parametrize("size, layers, seed", [(16, 3, 0), (24, 2, 1)])
+def test_the_error_covers_a_term_that_spreads_beside_a_larger_one_that_does_not(size, layers, seed):
+    model = ng.Model(swap_test(size, layers, seed), ng.Z(0) + 5 * ng.Z(2 * size + 1), method="mpo:16")
+    value, error = own_estimate(model)
+    assert 0.1 < abs(value - 6) <= error
 
 
 def test_the_probability_of_one_wire_has_half_the_error_of_its_z():

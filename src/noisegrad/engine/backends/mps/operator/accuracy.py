@@ -58,6 +58,28 @@ _COLLAPSE_WEIGHT = 3.0
 _USUAL_UNDAMPED_FACTOR = 4.0
 _HIDDEN_COLLAPSE = 0.6
 
+#: In a sum, one term can be lost while the whole is far from collapse. A step drops such a heavy term if it loses over
+#: so many times as much without damping. The state has not kept those strings either, so that loss counts by its size.
+_HEAVY_UNDAMPED_FACTOR = 50.0
+_HEAVY_WEIGHT = 2.0
+
+#: Damping may also have dropped a term that the bond has room for. The value then shifts without it.
+_SHIFT_WEIGHT = 1.5
+
+
+class Undamped(NamedTuple):
+    """What the observable does without damping.
+
+    Attributes:
+        losses: The share of its squared norm that it loses at each step.
+        norm: The length of its vector of Pauli coefficients at the end of the circuit.
+        shift: How far the value moves.
+    """
+
+    losses: np.ndarray
+    norm: float
+    shift: float
+
 
 class Truncations(NamedTuple):
     """What truncation did at each step, in time order.
@@ -69,7 +91,7 @@ class Truncations(NamedTuple):
         observable_losses: Likewise for the observable.
         extent: A bound on the size of the output.
         num_sites: The length of the chains.
-        undamped_losses: What the observable loses without damping, where that was measured.
+        undamped: The same observable without damping, where that was measured.
     """
 
     state_effects: np.ndarray
@@ -78,7 +100,7 @@ class Truncations(NamedTuple):
     observable_losses: np.ndarray
     extent: float
     num_sites: int
-    undamped_losses: np.ndarray | None = None
+    undamped: Undamped | None = None
 
 
 def error_of(truncations: Truncations) -> float:
@@ -92,9 +114,10 @@ def error_of(truncations: Truncations) -> float:
     state_losses = truncations.state_losses + state_effects**2
     observable_losses = truncations.observable_losses + observable_effects**2
 
+    hidden_error = _hidden_by_damping(truncations) / extent
     lost_amplitude = math.sqrt(_over_pairs(state_losses, observable_losses))
     any_pair = _over_pairs(truncations.state_losses, truncations.observable_losses) > 0
-    if not any_pair and lost_amplitude <= ROUNDING:
+    if not any_pair and max(lost_amplitude, hidden_error) <= ROUNDING:
         return 0.0
 
     lost_by_state = _sums_before(state_losses)
@@ -107,8 +130,8 @@ def error_of(truncations: Truncations) -> float:
     limit = _LIMIT_FOR_RANDOM_SIGNS * lost_amplitude + _LIMIT_FOR_EQUAL_SIGNS * summed_amplitudes
     state_collapse = _collapse(lost_by_state, _STATE_COLLAPSE_FOR_EACH_WIRE * truncations.num_sites)
     observable_collapse = _collapse(lost_by_observable, _OBSERVABLE_COLLAPSE)
-    if truncations.undamped_losses is not None:
-        hidden = _sums_after(truncations.undamped_losses) - _USUAL_UNDAMPED_FACTOR * lost_by_observable
+    if truncations.undamped is not None:
+        hidden = _sums_after(truncations.undamped.losses) - _USUAL_UNDAMPED_FACTOR * lost_by_observable
         observable_collapse = np.maximum(observable_collapse, _collapse(hidden, _HIDDEN_COLLAPSE))
     lost_after_collapse = math.sqrt(state_collapse @ observable_losses + observable_collapse @ state_losses)
     error = (
@@ -117,6 +140,7 @@ def error_of(truncations: Truncations) -> float:
         + _COHERENT_WEIGHT * _over_pairs(abs(state_effects), abs(observable_effects))
         + _UNSEEN_WEIGHT * lost_amplitude
         + _COLLAPSE_WEIGHT * lost_after_collapse
+        + hidden_error
     )
     return extent * float(np.clip(error, ROUNDING, 2))
 
@@ -129,6 +153,16 @@ def rounding_error_of(truncations: Truncations, value: float) -> float:
     """
     error = _RANGE_WEIGHT * (_range(truncations.state_effects) + _range(truncations.observable_effects))
     return error if error > _LAST_DIGITS * abs(value) else 0.0
+
+
+def _hidden_by_damping(truncations: Truncations) -> float:
+    """The error from heavy terms that the damped observable dropped, in the output's own unit."""
+    undamped = truncations.undamped
+    if undamped is None:
+        return 0.0
+    heavy_losses = np.maximum(undamped.losses - _HEAVY_UNDAMPED_FACTOR * truncations.observable_losses, 0)
+    lost_amplitude = undamped.norm * math.sqrt(_over_pairs(truncations.state_losses, heavy_losses))
+    return _HEAVY_WEIGHT * lost_amplitude + _SHIFT_WEIGHT * abs(undamped.shift)
 
 
 def _collapse(lost: np.ndarray, limit: float) -> np.ndarray:

@@ -15,6 +15,7 @@ is therefore stored divided by γʷ, so that truncation spares the light ones (a
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ import numpy as np
 from noisegrad.engine.backends.mps.core.chain import chain_of, tensors_of
 from noisegrad.engine.backends.mps.core.evolution import Evolution, Segments
 from noisegrad.engine.backends.mps.core.sweeps import Backward
-from noisegrad.engine.backends.mps.operator.accuracy import Truncations
+from noisegrad.engine.backends.mps.operator.accuracy import Truncations, Undamped
 from noisegrad.engine.backends.mps.operator.costs import RowWork, pass_work
 from noisegrad.engine.backends.mps.operator.observables import ProductSum
 from noisegrad.engine.backends.mps.operator.program import DIMENSION, Program
@@ -76,16 +77,17 @@ class Evaluation:
         self._features = features
         self._bond = bond
         self._work = work
-        self._observable_scales = _site_weights(1 / damping.observable)
-        self._metric = _site_weights(damping.state * damping.observable)
+        self._damping = damping
 
         work.spend(pass_work(program))
         schedule = program.schedule
         matrices = program.matrices(features)
         weight_changes = program.matrices.weight_changes.astype(float)
         self._state_scaling = damping.state**-weight_changes
-        self._matrices = matrices
-        self._observable_matrices = matrices * damping.observable**weight_changes
+        self._matrices_under = {
+            1.0: matrices,
+            damping.observable: matrices * damping.observable**weight_changes,
+        }
 
         identity = [_IDENTITY_SITE] * schedule.num_sites
         state, _ = chain_of(identity, bond, schedule.max_span, keeps_norm=False)
@@ -93,17 +95,19 @@ class Evaluation:
         self._evolution.run(work.watch)
 
         # Truncation far from an output changes the trace, and the output with it. Dividing by the trace undoes that.
-        traces = self._carry_back(identity, bond=1)[0].overlaps
+        traces = self._carry_back(identity, 1, damping.observable)[0].overlaps
         if not (traces > 0).all():
             traces = np.ones(len(traces))
         self._traces_after = traces
         self._traces_before = np.append(1.0, traces[:-1])
 
-    def read(self, column: ProductSum, with_gradient: bool) -> Reading:
-        """Carry a column's observable back through the circuit."""
-        tensors = column.tensors(self._observable_scales)
-        final_cut = _overlap(tensors, tensors_of(self._evolution.ket), self._metric) / self._traces_after[-1]
-        backward, compression_loss = self._carry_back(tensors, self._bond)
+    def read(self, column: ProductSum, with_gradient: bool, damped: bool = True) -> Reading:
+        """Carry a column's observable back through the circuit, with or without its damping."""
+        gamma = self._damping.observable if damped else 1.0
+        tensors = column.tensors(_site_weights(1 / gamma))
+        metric = _site_weights(self._damping.state * gamma)
+        final_cut = _overlap(tensors, tensors_of(self._evolution.ket), metric) / self._traces_after[-1]
+        backward, compression_loss = self._carry_back(tensors, self._bond, gamma)
 
         cuts = backward.overlaps / self._traces_after
         untruncated = backward.untruncated_overlaps / self._traces_before
@@ -120,19 +124,14 @@ class Evaluation:
         gradient = self._feature_gradient(backward.gradients) if with_gradient else None
         return Reading(column.constant + value, truncations, gradient)
 
-    def undamped_losses(self, column: ProductSum) -> np.ndarray:
-        """What a column's observable would lose at each step if its heavy strings counted in full."""
-        schedule = self._program.schedule
-        self._work.spend(pass_work(self._program))
-        observable, loss = chain_of(
-            column.tensors(_site_weights(1.0)), self._bond, schedule.max_span, keeps_norm=False
-        )
-        backward = self._evolution.carry_back(
-            observable, wanted=np.zeros(len(schedule.steps), bool), matrices=self._matrices, again=True
-        )
-        return np.append(backward.discarded, loss)
+    def undamped(self, column: ProductSum, value: float) -> Undamped:
+        """Read a column again with its heavy strings counted in full, given the value that it had with damping."""
+        reading = self.read(column, with_gradient=False, damped=False)
+        tensors = column.tensors(_site_weights(1.0))
+        norm = math.sqrt(abs(_overlap(tensors, tensors, _site_weights(1.0))))
+        return Undamped(reading.truncations.observable_losses, norm, reading.value - value)
 
-    def _carry_back(self, tensors: Sequence[np.ndarray], bond: int) -> tuple[Backward, float]:
+    def _carry_back(self, tensors: Sequence[np.ndarray], bond: int, gamma: float) -> tuple[Backward, float]:
         """The overlaps and gradients of an observable, and the share of its squared norm that did not fit the bond."""
         schedule = self._program.schedule
         self._work.spend(pass_work(self._program))
@@ -141,8 +140,8 @@ class Evaluation:
             observable,
             wanted=np.ones(len(schedule.steps), bool),
             with_overlaps=True,
-            matrices=self._observable_matrices,
-            metric=self._metric,
+            matrices=self._matrices_under[gamma],
+            metric=_site_weights(self._damping.state * gamma),
             again=True,
         )
         return backward, loss

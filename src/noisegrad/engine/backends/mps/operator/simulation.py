@@ -149,7 +149,7 @@ class OperatorSimulation:
             values[number] = reading.value
             truncations = reading.truncations
             if self._can_hide_losses(damping) and truncations.state_losses.any():
-                truncations = truncations._replace(undamped_losses=evaluation.undamped_losses(column))
+                truncations = truncations._replace(undamped=evaluation.undamped(column, reading.value))
             errors[number] = error_of(truncations)
             if not errors[number] and number in self._problem.precise_columns:
                 errors[number] = rounding_error_of(truncations, reading.value)
