@@ -117,6 +117,19 @@ def test_the_error_covers_a_circuit_that_scrambles_and_then_undoes_itself(output
     assert 0.1 < abs(value - 1) <= error
 
 
+def test_the_error_covers_a_projector_beside_a_term_of_far_larger_norm():
+    size = 20
+    forward = ng.ansatz.lattice(size, 3, "chain")
+    forward = forward.bind(np.random.default_rng(0).normal(0, 1, forward.weight_shape))
+    circuit = ng.Circuit(size + 1) + forward
+    for wire in range(size):
+        circuit.rx(0.15, wire)
+    circuit += forward.inverse()
+    output = ng.Zeros(range(size)) + ng.Z(size)
+    value, error = own_estimate(ng.Model(circuit, output, method="mpo:8"))
+    assert 1e-4 < abs(value - ng.Model(circuit, output)()) <= error
+
+
 def swap_test(size, layers, seed=0):
     """Wire 0 compares two copies of one state, so its ⟨Z⟩ is 1. The last wire is idle."""
     circuit = ng.Circuit(2 * size + 2)

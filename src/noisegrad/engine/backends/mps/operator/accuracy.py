@@ -66,6 +66,15 @@ _HEAVY_WEIGHT = 2.0
 #: Damping may also have dropped a term that the bond has room for. The value then shifts without it.
 _SHIFT_WEIGHT = 1.5
 
+#: A projector on w wires has a squared norm of 2⁻ʷ, so beside any other term its losses look like none. It shows where
+#: an effect is over so many times the loss, and the state loses over so many times as much as the observable.
+_FAINT_EFFECT_FACTOR = 100.0
+_FAINT_STATE_FACTOR = 30.0
+_FAINT_WEIGHT = 5.0
+
+#: On fewer wires than this, those signs are mostly false, and the exact method can check the value.
+_LEAST_WIRES_FOR_FAINT_PART = 12
+
 
 class Undamped(NamedTuple):
     """What the observable does without damping.
@@ -141,6 +150,7 @@ def error_of(truncations: Truncations) -> float:
         + _UNSEEN_WEIGHT * lost_amplitude
         + _COLLAPSE_WEIGHT * lost_after_collapse
         + hidden_error
+        + _FAINT_WEIGHT * _lost_by_faint_part(truncations)
     )
     return extent * float(np.clip(error, ROUNDING, 2))
 
@@ -163,6 +173,21 @@ def _hidden_by_damping(truncations: Truncations) -> float:
     heavy_losses = np.maximum(undamped.losses - _HEAVY_UNDAMPED_FACTOR * truncations.observable_losses, 0)
     lost_amplitude = undamped.norm * math.sqrt(_over_pairs(truncations.state_losses, heavy_losses))
     return _HEAVY_WEIGHT * lost_amplitude + _SHIFT_WEIGHT * abs(undamped.shift)
+
+
+def _lost_by_faint_part(truncations: Truncations) -> float:
+    """The lost amplitude of a part with next to none of the observable's norm, but much of its value.
+
+    Such a part resembles the state, so the share that it loses of itself is about its effect.
+    """
+    losses = truncations.observable_losses if truncations.undamped is None else truncations.undamped.losses
+    lost_by_state = truncations.state_losses.sum()
+    unmatched = lost_by_state - _FAINT_STATE_FACTOR * losses.sum()
+    if unmatched <= 0 or truncations.num_sites < _LEAST_WIRES_FOR_FAINT_PART:
+        return 0.0
+    effects = abs(truncations.observable_effects) / truncations.extent
+    faint_losses = np.maximum(effects - _FAINT_EFFECT_FACTOR * losses - ROUNDING, 0)
+    return unmatched / lost_by_state * math.sqrt(_over_pairs(truncations.state_losses, faint_losses))
 
 
 def _collapse(lost: np.ndarray, limit: float) -> np.ndarray:
