@@ -279,3 +279,10 @@ def test_the_exact_method_is_not_planned_where_a_guess_rules_it_out():
     model = ng.Model(circuit, ng.Z(14), ng.NoiseModel().add("depolarizing", 0.01), tolerance=0.1)
     assert model.estimate(np.full(circuit.weight_shape, 0.01)).error <= 0.1
     assert Exact not in {key[0] for key in model._simulations.prepared}
+
+
+@pytest.mark.parametrize("bound, expected", [(0.5, 0.5), (5.0, 0.1)])
+def test_a_claim_that_no_witness_decides_takes_a_proof_that_is_close(among, bound, expected):
+    among()
+    model = ng.Model(ng.Circuit(1).rx(1.0, 0), ng.Z(0), method=Claimant(0.4, 0.1, bound))
+    assert model.estimate().error == pytest.approx(expected)

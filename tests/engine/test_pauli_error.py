@@ -99,6 +99,7 @@ def test_the_error_is_at_least_the_change_from_a_looser_threshold():
 
     class OneString:
         extents = squared_norms = np.ones(1)
+        wide_extents = wide_squared_norms = np.zeros(1)
 
     def result(expectation, drift):
         return accuracy.Truncated(
@@ -182,3 +183,12 @@ def test_the_error_of_a_logarithm_covers_cancellation(qubits, entangled):
         assert error < 0.01
     else:
         assert value == -np.inf or abs(value - truth) < 0.1  # never the logarithm of mere rounding
+
+
+def test_the_error_covers_a_projector_that_is_dropped_beside_a_larger_term():
+    forward = ng.ansatz.lattice(12, 3, "chain")
+    forward = forward.bind(np.random.default_rng(0).normal(0, 1, forward.weight_shape))
+    circuit = ng.Circuit(13) + forward + ng.Circuit(12).rx(0.3, 5) + forward.inverse()
+    output = ng.Zeros(range(12)) + ng.Z(12)
+    value, error = ng.Model(circuit, output, method="pauli:0.01").estimate(cross_check=False)
+    assert 0.1 < abs(value - ng.Model(circuit, output)()) <= error

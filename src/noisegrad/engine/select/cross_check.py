@@ -14,7 +14,8 @@ If a witness is right, the claim is off by at most their gap plus the witness's 
   witness that keeps moving towards a much more precise claim whose method tracks its fidelity.
 - A witness *supports* the claim if it lands within the claim's error, though its own error is too wide to decide.
 
-Witnesses are heard from the cheapest up, and tightened for as long as that promises to decide within a budget.
+Witnesses are heard from the cheapest up, and tightened for as long as that promises to decide within a budget. A claim
+that none decides takes its proven error instead, if that is not much wider and its method does not track its fidelity.
 """
 
 from __future__ import annotations
@@ -59,6 +60,10 @@ _DECIDING_ERRORS = 2.0
 #: at least this share of the gap in its last two tightenings.
 _OUTWEIGHING_ERRORS = 4.0
 _MIN_APPROACH = 0.03
+
+#: A claim that no witness decides takes a proven error of up to so many times its own. A proof is usually far wider.
+#: One so close suggests that the dropped parts could all push one way, as those of a projector do.
+_CLOSE_PROOF = 6.0
 
 #: Two simulations of the same number differ by rounding, as a share of its size or of 1.
 _ROUNDING = 1e-12
@@ -159,6 +164,13 @@ def _relative_to(claim: Opinion) -> Excess:
     return excess
 
 
+def _with_close_proofs(verdict: Opinion) -> Opinion:
+    is_close = verdict.founded <= _CLOSE_PROOF * verdict.errors
+    return verdict._replace(
+        errors=np.where(is_close, np.maximum(verdict.errors, verdict.founded), verdict.errors)
+    )
+
+
 def _rounding(claim: Opinion) -> np.ndarray:
     return _ROUNDING * np.maximum(abs(np.nan_to_num(claim.outputs, neginf=0.0)), 1)
 
@@ -185,7 +197,7 @@ class _Hearing:
             remaining = min(budget, MAX_CHECK_SECONDS) - spent
             promising = [each for each in self._witnesses if self._price_of_help(each, credible) <= remaining]
             if not promising:
-                return verdict
+                return verdict if self._claim.method.tracks_fidelity else _with_close_proofs(verdict)
             witness = min(promising, key=lambda each: each.outlay)
             spent -= witness.spent
             opinion = self._panel.hear(witness, remaining)

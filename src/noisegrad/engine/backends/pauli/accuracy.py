@@ -159,8 +159,12 @@ def error_parts(result: Truncated, looser: Truncated, sums: PauliSums) -> Parts:
 
     # Loss: with a large share of the sum gone, the truth can be anywhere. The two weights add up to 1, so that
     # the error is the whole extent at a share of 1.
-    loss = sums.extents * lost_share
-    heavy_loss = sums.extents * lost_share**3
+    # A projector can be gone while the sum has lost next to nothing, so such terms also count by themselves.
+    wide_share = np.minimum(dropped, sums.wide_squared_norms) / np.maximum(
+        sums.wide_squared_norms, np.finfo(float).tiny
+    )
+    loss = np.maximum(sums.extents * lost_share, sums.wide_extents * wide_share)
+    heavy_loss = np.maximum(sums.extents * lost_share**3, sums.wide_extents * wide_share**3)
 
     return Parts(drift, change, scatter, blind, aligned, loss, heavy_loss)
 

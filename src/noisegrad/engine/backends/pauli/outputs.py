@@ -32,6 +32,9 @@ _Sum = dict[int, float]
 
 _I_AND_Z = [0, 2]
 
+#: A term of so many strings, such as a projector, has a small norm for the size of its value.
+_STRINGS_OF_A_WIDE_TERM = 16
+
 
 def measured_wires(outputs: Sequence[Output], memory: float) -> set[int]:
     """The wires that the outputs read. Strings too many for `memory` bytes are refused here, before they are made."""
@@ -74,16 +77,20 @@ class PauliSums:
         coefficients: The coefficient of each term, from −1 to 1.
         extents: For each sum, Σ|coefficient|. No expectation of it is larger.
         squared_norms: For each sum, Σ coefficient².
+        wide_extents: The same as `extents`, for the terms alone that have many strings each.
+        wide_squared_norms: Likewise for `squared_norms`.
     """
 
     def __init__(self, outputs: Sequence[Output], layout: KeyLayout) -> None:
         sums: list[_Sum] = []
         self._probability_columns: list[slice] = []
         self._products: dict[int, Observable] = {}  # the observables of one term, by column
+        wide_sizes = {}
         for output in cast(Sequence[LinearOutput], outputs):
             first_column = len(sums)
             if isinstance(output, Observable):
                 sums.append(_expand(output, layout))
+                wide_sizes[first_column] = _sizes_of_wide_terms(output)
                 if len(output.terms) == 1 and len(sums[-1]) > 1:
                     self._products[first_column] = output
             else:
@@ -99,6 +106,11 @@ class PauliSums:
         self.coefficients = coefficients / self._scales[self.labels]
         self.extents = np.bincount(self.labels, abs(self.coefficients), len(sums))
         self.squared_norms = np.bincount(self.labels, self.coefficients**2, len(sums))
+        extents, squared_norms = np.array(
+            [wide_sizes.get(column, (0.0, 0.0)) for column in range(len(sums))]
+        ).T
+        self.wide_extents = np.minimum(extents / self._scales, self.extents)
+        self.wide_squared_norms = squared_norms / self._scales**2
 
     def outputs(self, expectations: np.ndarray) -> np.ndarray:
         """The outputs, from the expectations of the sums."""
@@ -176,6 +188,17 @@ def _expand(observable: Observable, layout: KeyLayout) -> _Sum:
         for string, value in products:
             total[string] += value
     return total
+
+
+def _sizes_of_wide_terms(observable: Observable) -> tuple[float, float]:
+    """Σ|coefficient| and Σ coefficient² over the strings of the terms that have many."""
+    extent = squared_norm = 0.0
+    for coefficient, factors in observable.terms:
+        tables = [factor.table for factor in factors]
+        if math.prod(int(np.count_nonzero(table)) for table in tables) >= _STRINGS_OF_A_WIDE_TERM:
+            extent += abs(coefficient) * math.prod(abs(table).sum() for table in tables)
+            squared_norm += coefficient**2 * math.prod((table**2).sum() for table in tables)
+    return extent, squared_norm
 
 
 def _spectral_range(observable: Observable) -> tuple[float, float]:
