@@ -286,3 +286,13 @@ def test_a_claim_that_no_witness_decides_takes_a_proof_that_is_close(among, boun
     among()
     model = ng.Model(ng.Circuit(1).rx(1.0, 0), ng.Z(0), method=Claimant(0.4, 0.1, bound))
     assert model.estimate().error == pytest.approx(expected)
+
+
+def test_a_witness_that_fits_a_far_rival_as_well_gives_no_support(among):
+    class Rival(Claimant):
+        name = "rival"
+        tracks_fidelity = True
+
+    among(Rival(0.0, 1.5, seconds=0.5), Witness(0.85, 0.95, seconds=0.7))
+    value, error = ng.Model(ng.Circuit(1).rx(1.0, 0), ng.Z(0), method=Claimant(0.9, 0.1)).estimate()
+    assert abs(value - TRUTH) <= error

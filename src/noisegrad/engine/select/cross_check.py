@@ -40,6 +40,9 @@ _LEAST_CHECK_SECONDS = 0.05
 #: A witness whose error is more than so many times too wide to decide could agree with the claim by chance.
 _INFORMATIVE_EXCESS = 5.0
 
+#: Nor does a witness give support if it agrees as well with another that is so many of the claim's errors away.
+_RIVAL_ERRORS = 3.0
+
 #: A witness is tightened by at most this factor at once, since the next result may already settle the matter.
 _MAX_STEP = 3.0
 
@@ -265,10 +268,21 @@ class _Hearing:
 
     def _supports(self, witness: Candidate) -> bool:
         """One landing within the claim's error counts if the witness is informative. Otherwise it takes two."""
-        if not self._lands_close(witness, 0):
+        if not self._lands_close(witness, 0) or any(
+            self._also_fits(witness, rival) for rival in self._heard()
+        ):
             return False
         is_informative = self._excess(witness.opinions[-1].errors) <= _INFORMATIVE_EXCESS
         return is_informative or (len(witness.opinions) > 1 and self._lands_close(witness, 1))
+
+    def _also_fits(self, witness: Candidate, rival: Candidate) -> bool:
+        """Whether a rival that tracks its fidelity is far from the claim, and yet within the witness's error."""
+        if rival is witness or not rival.method.tracks_fidelity:
+            return False
+        opinion = witness.opinions[-1]
+        is_far = self._gap(rival) > _RIVAL_ERRORS * self._claim.errors
+        fits = opinion.gap_to(rival.opinions[-1]) <= opinion.errors
+        return bool(is_far.any() and fits[is_far].all())
 
     def _lands_close(self, witness: Candidate, tries_ago: int) -> bool:
         opinion = witness.opinions[-1 - tries_ago]
