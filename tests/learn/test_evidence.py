@@ -156,6 +156,7 @@ def test_an_accuracy_ends_within_the_tolerance(monkeypatch):
     monkeypatch.setattr(panel.Panel, "_admit", lambda self, method: method.exact or admit(self, method))
     predictor = ng.fit("moons", noise="depolarizing:0.05", qubits=3, layers=3, steps=2, tolerance=0.05)
     errors = {name: error for name, error in predictor.summary["final"].items() if "uncertainty" in name}
+    del errors["shots_needed_uncertainty"]  # it counts shots, which no tolerance limits
     assert "test_accuracy_uncertainty" in errors and max(errors.values()) <= 0.05
     assert np.mean(predictor.summary["held_out_errors"]) == pytest.approx(errors["test_accuracy_uncertainty"])
 
