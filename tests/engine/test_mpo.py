@@ -160,6 +160,18 @@ def test_the_error_covers_a_term_that_spreads_beside_a_larger_one_that_does_not(
     assert 0.1 < abs(value - 6) <= error
 
 
+def test_what_an_ordinary_observable_loses_without_damping_does_not_widen_its_error():
+    edges = ng.ansatz.edges(127, "heavy-hex")
+    circuit = ng.Circuit(127)
+    for _ in range(9):
+        for wire in range(127):
+            circuit.rx(np.pi / 4, wire)
+        for edge in edges:
+            circuit.rzz(-np.pi / 2, *edge)
+    value, error = own_estimate(ng.Model(circuit, ng.Z(62), method="mpo:16"))
+    assert abs(value - 0.478) <= error < 0.2  # the truth is from arXiv:2308.05077
+
+
 def test_the_probability_of_one_wire_has_half_the_error_of_its_z():
     model = ng.Model(noisy_lattice(10, 16), [ng.Z(5), ng.Zeros([5])], method="mpo:4")
     values, errors = own_estimate(model, draw(model))

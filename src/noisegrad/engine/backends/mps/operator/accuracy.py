@@ -52,15 +52,15 @@ _OBSERVABLE_COLLAPSE = 1.2
 _COLLAPSE_POWER = 3
 _COLLAPSE_WEIGHT = 3.0
 
-#: A heavy part of the observable can collapse unnoticed beside a light one, such as the identity that decay adds.
-#: Without damping, random circuits lose up to so many times as much. Any more than that was hidden, and the second
-#: number is the hidden loss that counts as a collapse.
-_USUAL_UNDAMPED_FACTOR = 4.0
+#: A heavy part of the observable can be lost unnoticed beside a light one, such as another term or the identity that
+#: decay adds. Without damping, an ordinary observable loses up to so many times as much. Any more than that was hidden.
+_USUAL_UNDAMPED_FACTOR = 50.0
+
+#: The hidden loss that counts as a collapse.
 _HIDDEN_COLLAPSE = 0.6
 
-#: In a sum, one term can be lost while the whole is far from collapse. A step drops such a heavy term if it loses over
-#: so many times as much without damping. The state has not kept those strings either, so that loss counts by its size.
-_HEAVY_UNDAMPED_FACTOR = 50.0
+#: One term of a sum can be lost while the whole is far from collapse. The state has not kept those strings either, so
+#: a hidden loss also counts by its size.
 _HEAVY_WEIGHT = 2.0
 
 #: Damping may also have dropped a term that the bond has room for. The value then shifts without it.
@@ -140,7 +140,7 @@ def error_of(truncations: Truncations) -> float:
     state_collapse = _collapse(lost_by_state, _STATE_COLLAPSE_FOR_EACH_WIRE * truncations.num_sites)
     observable_collapse = _collapse(lost_by_observable, _OBSERVABLE_COLLAPSE)
     if truncations.undamped is not None:
-        hidden = _sums_after(truncations.undamped.losses) - _USUAL_UNDAMPED_FACTOR * lost_by_observable
+        hidden = _sums_after(_hidden_losses(truncations.undamped, truncations.observable_losses))
         observable_collapse = np.maximum(observable_collapse, _collapse(hidden, _HIDDEN_COLLAPSE))
     lost_after_collapse = math.sqrt(state_collapse @ observable_losses + observable_collapse @ state_losses)
     error = (
@@ -165,12 +165,22 @@ def rounding_error_of(truncations: Truncations, value: float) -> float:
     return error if error > _LAST_DIGITS * abs(value) else 0.0
 
 
+def _hidden_losses(undamped: Undamped, damped_losses: np.ndarray) -> np.ndarray:
+    """For each step, the part of the loss without damping that the loss with damping does not account for.
+
+    The totals are compared. Single steps of an ordinary circuit differ widely, since the two passes keep other strings.
+    """
+    total = undamped.losses.sum()
+    hidden = total - _USUAL_UNDAMPED_FACTOR * damped_losses.sum()
+    return undamped.losses * (hidden / total if hidden > 0 else 0.0)
+
+
 def _hidden_by_damping(truncations: Truncations) -> float:
     """The error from heavy terms that the damped observable dropped, in the output's own unit."""
     undamped = truncations.undamped
     if undamped is None:
         return 0.0
-    heavy_losses = np.maximum(undamped.losses - _HEAVY_UNDAMPED_FACTOR * truncations.observable_losses, 0)
+    heavy_losses = _hidden_losses(undamped, truncations.observable_losses)
     lost_amplitude = undamped.norm * math.sqrt(_over_pairs(truncations.state_losses, heavy_losses))
     return _HEAVY_WEIGHT * lost_amplitude + _SHIFT_WEIGHT * abs(undamped.shift)
 
