@@ -48,7 +48,7 @@ _UNSEEN_WEIGHT = 0.01
 #: a SWAP test. The state's limit is for each wire, since it also loses weight far from the output. The power fades this
 #: in. A lower one would widen the error of random circuits, whose losses never come back.
 _STATE_COLLAPSE_FOR_EACH_WIRE = 0.1
-_OBSERVABLE_COLLAPSE = 1.2
+_OBSERVABLE_COLLAPSE = 2.2
 _COLLAPSE_POWER = 3
 _COLLAPSE_WEIGHT = 3.0
 
