@@ -8,7 +8,7 @@ import pytest
 
 import noisegrad as ng
 from noisegrad.engine import ErrorParts, Exact, Method, Plan, spread_out
-from noisegrad.engine.select import candidate, panel, tolerance
+from noisegrad.engine.select import candidate, cross_check, panel, tolerance
 
 TRUTH = np.cos(1.0)
 
@@ -296,3 +296,19 @@ def test_a_witness_that_fits_a_far_rival_as_well_gives_no_support(among):
     among(Rival(0.0, 1.5, seconds=0.5), Witness(0.85, 0.95, seconds=0.7))
     value, error = ng.Model(ng.Circuit(1).rx(1.0, 0), ng.Z(0), method=Claimant(0.9, 0.1)).estimate()
     assert abs(value - TRUTH) <= error
+
+
+def test_the_error_covers_a_wide_reflection_that_no_witness_resolves(among, monkeypatch):
+    among()
+    monkeypatch.setattr(cross_check, "_CLOSE_PROOF", 1.0)
+    wires, angle = 16, 1.0
+    load = ng.Circuit(2 * wires - 1).ry(angle, 0)
+    all_zero = ng.Circuit(2 * wires - 1).x(0)
+    for wire in range(1, wires):
+        load.ry(1.0, wire).cz(wire - 1, wire)
+        all_zero.x(wire).toffoli(wires + wire - 2 if wire > 1 else 0, wire, wires + wire - 1)
+    reflection = all_zero.copy().z(2 * wires - 2) + all_zero.inverse()
+    circuit = load.copy().z(0) + load.inverse() + reflection + load
+
+    value, error = ng.Model(circuit, ng.Z(0), method="pauli:0.001").estimate()
+    assert abs(value - np.cos(3 * angle)) <= error

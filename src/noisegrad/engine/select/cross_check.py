@@ -16,6 +16,9 @@ If a witness is right, the claim is off by at most their gap plus the witness's 
 
 Witnesses are heard from the cheapest up, and tightened for as long as that promises to decide within a budget. A claim
 that none decides takes its proven error instead, if that is not much wider and its method does not track its fidelity.
+
+A method can be known to be *blind* to a part of the circuit (conjunctions.py). Its claim then takes no witness that is
+blind too, and its error is at least the smallest cover or proof.
 """
 
 from __future__ import annotations
@@ -186,9 +189,20 @@ class _Hearing:
         self._panel = panel
         self._excess = excess
         self._witnesses = [each for each in panel.candidates if type(each.method) is not type(claim.method)]
+        self._is_blind = panel.is_blind(claim.method)
+        if self._is_blind:
+            self._witnesses = [each for each in self._witnesses if not panel.is_blind(each.method)]
 
     def verdict(self, cost: float) -> Opinion:
-        """Hear witnesses until one decides or none is worth its price. The claim took `cost` seconds."""
+        """The claim with its errors checked. It took `cost` seconds."""
+        verdict = self._after_hearing(cost)
+        if not self._is_blind:
+            return verdict
+        covers = [self._gap(witness) + witness.opinions[-1].errors for witness in self._heard()]
+        return verdict._replace(errors=np.maximum(verdict.errors, np.min([verdict.founded, *covers], axis=0)))
+
+    def _after_hearing(self, cost: float) -> Opinion:
+        """Hear witnesses until one decides or none is worth its price."""
         spent = 0.0
         while True:
             verdict, decided = self._judged()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from noisegrad.engine.backends.pauli import PauliPropagation
 from noisegrad.engine.backends.statevector import Trajectories
 from noisegrad.engine.select.candidate import VALUE_SHARE, Candidate
 from noisegrad.engine.select.choice import ExactGuess, is_pure
+from noisegrad.engine.select.conjunctions import has_wide_and
 from noisegrad.engine.select.exact import Exact
 from noisegrad.engine.select.opinion import Opinion
 from noisegrad.errors import NoisegradError, TooLargeError
@@ -87,6 +89,14 @@ class Panel:
             else:
                 candidate.price = math.inf
         return None
+
+    def is_blind(self, method: Method) -> bool:
+        """Whether the method can lose most of this problem's value with no sign of it in its error."""
+        return isinstance(method, PauliPropagation | MPO) and self._has_wide_and
+
+    @cached_property
+    def _has_wide_and(self) -> bool:
+        return has_wide_and(self.problem.operations)
 
     def _admit(self, method: Method) -> None:
         # Samples may share nearly all their work, so the least that a batch costs is that of one sample.
