@@ -8,7 +8,7 @@ import pytest
 
 import noisegrad as ng
 from noisegrad.engine import ErrorParts, Exact, Method, Plan, spread_out
-from noisegrad.engine.select import candidate, cross_check, panel, tolerance
+from noisegrad.engine.select import candidate, panel, tolerance
 
 TRUTH = np.cos(1.0)
 
@@ -298,10 +298,9 @@ def test_a_witness_that_fits_a_far_rival_as_well_gives_no_support(among):
     assert abs(value - TRUTH) <= error
 
 
-def test_the_error_covers_a_wide_reflection_that_no_witness_resolves(among, monkeypatch):
+def test_the_error_covers_a_wide_reflection_that_no_witness_resolves(among):
     among()
-    monkeypatch.setattr(cross_check, "_CLOSE_PROOF", 1.0)
-    wires, angle = 16, 1.0
+    wires, angle = 12, 1.0
     load = ng.Circuit(2 * wires - 1).ry(angle, 0)
     all_zero = ng.Circuit(2 * wires - 1).x(0)
     for wire in range(1, wires):
@@ -312,3 +311,13 @@ def test_the_error_covers_a_wide_reflection_that_no_witness_resolves(among, monk
 
     value, error = ng.Model(circuit, ng.Z(0), method="pauli:0.001").estimate()
     assert abs(value - np.cos(3 * angle)) <= error
+
+
+def test_a_loose_witness_that_moves_away_from_the_claim_outweighs_its_support(among):
+    class Rival(Claimant):
+        name = "rival"
+        tracks_fidelity = True
+
+    among(Rival(0.4, 6.0, heals=True, seconds=0.5), Witness(0.9, 0.25, seconds=0.7))
+    value, error = ng.Model(ng.Circuit(1).rx(1.0, 0), ng.Z(0), method=Claimant(0.9, 0.1)).estimate()
+    assert abs(value - TRUTH) <= error

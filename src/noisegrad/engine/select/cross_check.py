@@ -12,6 +12,7 @@ If a witness is right, the claim is off by at most their gap plus the witness's 
 - A witness *conflicts* with the claim if the gap is larger than their two errors allow. The claim's error is then
   widened to the cover, unless the witness is shown to be the one that is wrong. A proof can show that. So can a
   witness that keeps moving towards a much more precise claim whose method tracks its fidelity.
+  A witness that tracks its own fidelity also conflicts if it moves away from the claim as it is tightened.
 - A witness *supports* the claim if it lands within the claim's error, though its own error is too wide to decide.
 
 Witnesses are heard from the cheapest up, and tightened for as long as that promises to decide within a budget. A claim
@@ -214,6 +215,11 @@ class _Hearing:
             remaining = min(budget, MAX_CHECK_SECONDS) - spent
             promising = [each for each in self._witnesses if self._price_of_help(each, credible) <= remaining]
             if not promising:
+                remaining = MAX_CHECK_SECONDS - spent
+                promising = [
+                    each for each in self._heard() if self._may_recede(each) and each.price <= remaining
+                ]
+            if not promising:
                 return verdict if self._claim.method.tracks_fidelity else _with_close_proofs(verdict)
             witness = min(promising, key=lambda each: each.outlay)
             spent -= witness.spent
@@ -267,10 +273,26 @@ class _Hearing:
         gap = claim.gap_to(opinion)
         # One statistical error in twenty falls short, but hardly any by half. So those count twice.
         leeway = claim.statistical + opinion.statistical + _rounding(claim)
-        too_far = gap > claim.errors + opinion.errors + leeway
+        too_far = (gap > claim.errors + opinion.errors + leeway) | self._recedes(witness)
         witness_is_refuted = gap > claim.founded + opinion.errors + leeway
         claim_is_refuted = gap > claim.errors + opinion.founded + leeway
         return too_far & (claim_is_refuted | ~(witness_is_refuted | self._is_outweighed(witness)))
+
+    def _recedes(self, witness: Candidate) -> np.ndarray:
+        """The outputs for which a witness that tracks its fidelity misses the claim, and by more than before."""
+        if not witness.method.tracks_fidelity or len(witness.opinions) < 2:
+            return np.zeros(self._claim.errors.shape, bool)
+        before, latest = witness.opinions[-2:]
+        gap = self._gap(witness) - latest.statistical
+        is_converging = latest.truncation < before.truncation
+        return is_converging & (gap > np.maximum(self._claim.errors, self._gap(witness, 1)))
+
+    def _may_recede(self, witness: Candidate) -> bool:
+        """Whether a witness that tracks its fidelity is far off after one try. A second shows where it is heading."""
+        if not witness.method.tracks_fidelity or len(witness.opinions) != 1 or witness.gave_up:
+            return False
+        gap = self._gap(witness) - witness.opinions[0].statistical
+        return bool((gap > _RIVAL_ERRORS * self._claim.errors).any())
 
     def _is_outweighed(self, witness: Candidate) -> np.ndarray:
         """The outputs for which a witness is still on its way towards a far more precise claim."""
