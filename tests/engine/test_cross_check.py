@@ -313,11 +313,12 @@ def test_the_error_covers_a_wide_reflection_that_no_witness_resolves(among):
     assert abs(value - np.cos(3 * angle)) <= error
 
 
-def test_a_loose_witness_that_moves_away_from_the_claim_outweighs_its_support(among):
+@pytest.mark.parametrize("other_error", [0.25, 0.15])  # which supports the claim, or would decide
+def test_a_loose_witness_that_moves_away_from_the_claim_outweighs_its_support(among, other_error):
     class Rival(Claimant):
         name = "rival"
         tracks_fidelity = True
 
-    among(Rival(0.4, 6.0, heals=True, seconds=0.5), Witness(0.9, 0.25, seconds=0.7))
+    among(Rival(0.4, 6.0, heals=True, seconds=0.5), Witness(0.9, other_error, seconds=0.7))
     value, error = ng.Model(ng.Circuit(1).rx(1.0, 0), ng.Z(0), method=Claimant(0.9, 0.1)).estimate()
     assert abs(value - TRUTH) <= error

@@ -207,20 +207,24 @@ class _Hearing:
         spent = 0.0
         while True:
             verdict, decided = self._judged()
-            if decided:
+            if decided and not any(self._may_recede(each, verdict) for each in self._heard()):
                 return verdict
             credible = self._claim.method.tracks_fidelity or any(map(self._supports, self._heard()))
             credible &= not verdict.cross_checked  # which, while undecided, means that a witness conflicts
             budget = max(cost, _LEAST_CHECK_SECONDS) if credible else math.inf
             remaining = min(budget, MAX_CHECK_SECONDS) - spent
             promising = [each for each in self._witnesses if self._price_of_help(each, credible) <= remaining]
-            if not promising:
+            if decided or not promising:
                 remaining = MAX_CHECK_SECONDS - spent
                 promising = [
-                    each for each in self._heard() if self._may_recede(each) and each.price <= remaining
+                    each
+                    for each in self._heard()
+                    if self._may_recede(each, verdict) and each.price <= remaining
                 ]
             if not promising:
-                return verdict if self._claim.method.tracks_fidelity else _with_close_proofs(verdict)
+                return (
+                    verdict if decided or self._claim.method.tracks_fidelity else _with_close_proofs(verdict)
+                )
             witness = min(promising, key=lambda each: each.outlay)
             spent -= witness.spent
             opinion = self._panel.hear(witness, remaining)
@@ -287,12 +291,14 @@ class _Hearing:
         is_converging = latest.truncation < before.truncation
         return is_converging & (gap > np.maximum(self._claim.errors, self._gap(witness, 1)))
 
-    def _may_recede(self, witness: Candidate) -> bool:
-        """Whether a witness that tracks its fidelity is far off after one try. A second shows where it is heading."""
+    def _may_recede(self, witness: Candidate, verdict: Opinion) -> bool:
+        """Whether a witness that tracks its fidelity missed the verdict, and needs a second try to show its trend."""
         if not witness.method.tracks_fidelity or len(witness.opinions) != 1 or witness.gave_up:
             return False
+        if verdict.cross_checked and any(each.opinions[-1].is_founded for each in self._heard()):
+            return False
         gap = self._gap(witness) - witness.opinions[0].statistical
-        return bool((gap > _RIVAL_ERRORS * self._claim.errors).any())
+        return bool((gap > verdict.errors).any())
 
     def _is_outweighed(self, witness: Candidate) -> np.ndarray:
         """The outputs for which a witness is still on its way towards a far more precise claim."""
