@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from noisegrad.circuit.operation import Operation, primitives
+from noisegrad.circuit import Operation, primitives
 
 #: A chain of Toffoli gates is wide from so many wires up, counting those that hold its partial results.
 _WIDE = 12
