@@ -1,45 +1,150 @@
 """Find a logical AND of many wires, such as the reflection in amplitude amplification.
 
-An AND of w wires turns a Pauli string into 2ʷ strings whose coefficients are 2⁻ʷ. They hold next to none of the norm,
-and yet can hold all of the value. Pauli propagation and an MPO both drop them unawares, and then agree with each other.
+An AND of w wires turns a Pauli string into 2ʷ strings whose coefficients are 2⁻ʷ. Together those are a projector. They
+hold next to none of the norm, and yet can hold all of the value. Pauli propagation and an MPO both drop them unawares,
+and then agree with each other.
+
+An AND can be written in many ways, and a transpiler leaves none of them recognisable. So it is found by what it does to
+a probe (probes.py), in two tests. The first is quick, and passes over ordinary dynamics.
+
+1. The probe soon becomes a sum of strings that all commute, which is a Boolean function of some bits. A Toffoli gate,
+   for one, turns Z on its target into Z·(1 + Z₁ + Z₂ − Z₁Z₂) / 2.
+2. It goes on to grow many faint terms, whose sum F is like a projector: most of its eigenvalues are 0, and a few are
+   near 1. That shows in its *height* √(tr F⁴ / tr F²), which is the size of a typical nonzero eigenvalue.
 """
 
 from __future__ import annotations
 
+import heapq
+import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import combinations
 
-from noisegrad.circuit import Operation, primitives
+from noisegrad.circuit import Operation
+from noisegrad.engine.api import Call
+from noisegrad.engine.select.probes import PauliSum, Step, noiseless_steps, probe
 
-#: An AND is wide from so many wires up, counting those that hold its partial results.
-_WIDE = 12
+#: Logic is built from fixed gates, and from rotations by multiples of this angle. Probes start only at those.
+_LOGIC_ANGLE = math.pi / 8
+_ANGLE_ROUNDING = 1e-6
+
+# The terms at which a probe ends, in the first test and in the second.
+_MAX_BOOLEAN_TERMS = 12
+_MAX_TERMS = 600
+
+#: A term is faint below this size, which it takes an AND of six wires to reach.
+_FAINT = 0.02
+
+#: The faint terms of an AND have at least this height, with at most this share of the squared norm.
+_MIN_HEIGHT = 0.6
+_MAX_FAINT_SHARE = 0.07
+
+#: The height is taken again whenever the summed sizes of the faint terms have grown by this factor.
+_GROWTH = 1.3
 
 
-def has_wide_and(operations: Iterable[Operation]) -> bool:
-    """Whether gates that compute an AND gather many wires into one."""
-    gathered: defaultdict[int, set[int]] = defaultdict(set)
-    for op in primitives(operations):
-        if op.kind.name == "swap":
-            first, second = op.wires
-            gathered[first], gathered[second] = gathered[second], gathered[first]
-        for target in _targets(op):
-            for source in set(op.wires) - {target}:
-                gathered[target] |= {source} | gathered[source]
-            if len(gathered[target]) >= _WIDE:
-                return True
+def has_wide_and(operations: Sequence[Operation], call: Call) -> bool:
+    """Whether the circuit computes an AND of many wires, at the call's weights and its first row of inputs."""
+    steps = noiseless_steps(operations, call)
+    # A probe must pass through the AND before the gates that made its inputs scramble it. It does so in the order in
+    # which people write a circuit. A transpiler mixes the two, and they have to be sorted apart again.
+    return _finds_an_and(steps[::-1]) or _finds_an_and(_logic_first(steps))
+
+
+def _finds_an_and(steps: Sequence[Step]) -> bool:
+    explored: set[Step] = set()
+    for start, step in enumerate(steps):
+        if step in explored or not _may_be_logic(step):
+            continue
+        for string in step.split_strings():
+            if any(_is_boolean(terms) for _, terms in probe(string, steps, start, _MAX_BOOLEAN_TERMS)):
+                terms_by_step = dict(probe(string, steps, start, _MAX_TERMS))
+                if _grows_a_projector(terms_by_step.values()):
+                    return True
+                explored.update(terms_by_step)
     return False
 
 
-def _targets(op: Operation) -> tuple[int, ...]:
-    """The wires into which an operation can write an AND."""
-    body = op.body
-    match body.kind.name:
-        case "toffoli":
-            return body.wires[2:]
-        case "cswap":
-            return body.wires[1:]
-        case "ccz":
-            return body.wires
-        case "reset" if op.kind.is_conditional:
-            return body.wires
-    return ()
+def _may_be_logic(step: Step) -> bool:
+    return all(abs(math.remainder(angle, _LOGIC_ANGLE)) < _ANGLE_ROUNDING for angle in step.op.parameters)
+
+
+def _logic_first(steps: Sequence[Step]) -> list[Step]:
+    """Another order for the way back through these steps, in which other gates wait for as long as logic can go on.
+
+    Shallow logic goes first, which finishes one Toffoli gate before the next begins. Of the other gates the deepest
+    goes first, since it is the likeliest to be a change of basis inside the logic.
+    """
+    latest: dict[int, int] = {}
+    predecessors: list[set[int]] = []
+    depths: list[int] = []
+    num_successors = [0] * len(steps)
+    for index, step in enumerate(steps):
+        before = {latest[wire] for wire in step.op.wires if wire in latest}
+        latest.update(dict.fromkeys(step.op.wires, index))
+        predecessors.append(before)
+        depths.append(1 + max((depths[earlier] for earlier in before), default=0))
+        for earlier in before:
+            num_successors[earlier] += 1
+
+    def priority(index: int) -> tuple[int, int, int]:
+        return (0, depths[index], index) if _may_be_logic(steps[index]) else (1, -depths[index], index)
+
+    ready = sorted(priority(index) for index, count in enumerate(num_successors) if not count)
+    ordered = []
+    while ready:
+        *_, index = heapq.heappop(ready)
+        ordered.append(steps[index])
+        for earlier in predecessors[index]:
+            num_successors[earlier] -= 1
+            if not num_successors[earlier]:
+                heapq.heappush(ready, priority(earlier))
+    return ordered
+
+
+def _is_boolean(terms: PauliSum) -> bool:
+    """Whether there are several strings, and they all commute."""
+    pairs = combinations(map(_x_and_z, terms), 2)
+    return len(terms) > 1 and all((z1 & x2 ^ z2 & x1).bit_count() % 2 == 0 for (x1, z1), (x2, z2) in pairs)
+
+
+def _grows_a_projector(history: Iterable[PauliSum]) -> bool:
+    next_size = _MIN_HEIGHT  # no eigenvalue exceeds the summed sizes
+    for terms in history:
+        faint = {string: coefficient for string, coefficient in terms.items() if abs(coefficient) < _FAINT}
+        if _squared_norm(faint) > _MAX_FAINT_SHARE:
+            return False
+        size = sum(map(abs, faint.values()))
+        if size >= next_size:
+            if height(faint) >= _MIN_HEIGHT:
+                return True
+            next_size = _GROWTH * size
+    return False
+
+
+def height(terms: PauliSum) -> float:
+    """√(tr F⁴ / tr F²) for the operator F with these terms. The trace of a square is the squared norm of its terms."""
+    products = []
+    for string, coefficient in terms.items():
+        x, z = _x_and_z(string)
+        products.append((x, z, coefficient * 1j ** (x & z).bit_count()))  # Y is iXZ
+
+    # F² holds the identity, and both products of each pair of strings. Those cancel unless the strings commute.
+    square: defaultdict[tuple[int, int], complex] = defaultdict(complex)
+    square[0, 0] = _squared_norm(terms)
+    for (x1, z1, first), (x2, z2, second) in combinations(products, 2):
+        signs = (-1) ** (z1 & x2).bit_count() + (-1) ** (z2 & x1).bit_count()
+        square[x1 ^ x2, z1 ^ z2] += signs * first * second
+    return math.sqrt(sum(abs(coefficient) ** 2 for coefficient in square.values()) / _squared_norm(terms))
+
+
+def _x_and_z(string: int) -> tuple[int, int]:
+    """A string as a product of X on some wires and Z on some. Each of the two numbers has a bit for each such wire."""
+    low_bits = (4 ** (string.bit_length() // 2 + 1) - 1) // 3  # 0101…01
+    z = (string >> 1) & low_bits
+    return (string & low_bits) ^ z, z
+
+
+def _squared_norm(terms: PauliSum) -> float:
+    return sum(coefficient**2 for coefficient in terms.values())

@@ -96,7 +96,7 @@ class Panel:
 
     @cached_property
     def _has_wide_and(self) -> bool:
-        return has_wide_and(self.problem.operations)
+        return has_wide_and(self.problem.operations, self.call)
 
     def _admit(self, method: Method) -> None:
         # Samples may share nearly all their work, so the least that a batch costs is that of one sample.

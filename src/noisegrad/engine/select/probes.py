@@ -1,0 +1,102 @@
+"""Carry a single Pauli string backward through a stretch of a circuit, to see what that stretch does.
+
+This is Pauli propagation in miniature. A *probe* can start at any gate, takes the gates in any valid order, and shows
+its terms as it goes. The backend does none of that, since it is built for millions of terms.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from noisegrad.circuit import Operation, deferred, parameters_of, primitives, substitute, with_parameters
+from noisegrad.engine.api import Call
+
+#: The coefficient of each Pauli string. A string has two bits for each wire, which hold 0 to 3 for I, X, Y and Z.
+PauliSum = dict[int, float]
+
+#: A term below this size is dropped.
+_NEGLIGIBLE = 0.002
+
+
+class Step:
+    """An operation, as it acts on Pauli strings on their way back.
+
+    Args:
+        places: For each of its wires, the lower of that wire's two bits in a string.
+
+    Attributes:
+        mask: All the bits of its wires.
+    """
+
+    def __init__(self, op: Operation, places: list[int]) -> None:
+        self.op = op
+        self._places = places
+        self.mask = sum(3 << place for place in places)
+
+    def split_strings(self) -> list[int]:
+        """The strings on just one of its wires that it turns into several."""
+        strings = (letter << place for place in self._places for letter in (1, 2, 3))
+        return [string for string in strings if len(self._images[string]) > 1]
+
+    def apply(self, terms: PauliSum) -> PauliSum:
+        result: PauliSum = defaultdict(float)
+        for string, coefficient in terms.items():
+            letters = string & self.mask
+            for new_letters, factor in self._images[letters]:
+                result[string ^ letters ^ new_letters] += coefficient * factor
+        return {string: total for string, total in result.items() if abs(total) > _NEGLIGIBLE}
+
+    @cached_property
+    def _images(self) -> dict[int, list[tuple[int, float]]]:
+        """For each string on its wires, the terms that it turns into. They are its row of the transfer matrix."""
+        kind = self.op.kind
+        transfer = np.tensordot(np.array(kind.features(*self.op.parameters)), kind.basis, 1)
+        strings = [0]
+        for place in self._places:
+            strings = [string | (letter << place) for string in strings for letter in range(4)]
+        return {
+            string: [(image, factor) for image, factor in zip(strings, row) if abs(factor) > _NEGLIGIBLE]
+            for string, row in zip(strings, transfer.tolist())
+        }
+
+
+def noiseless_steps(operations: Sequence[Operation], call: Call) -> list[Step]:
+    """The gates, measurements and resets in time order, at the call's weights and its first row of inputs."""
+    kept = [
+        op
+        for op in primitives(operations)
+        if op.kind.is_gate or op.kind.uses_bits or (op.kind.is_channel and not op.parameters)
+    ]
+    values = {"weight": call.weights, "strength": call.strengths, "input": call.inputs}
+    numbers = substitute(parameters_of(kept), lambda symbol: float(values[symbol.op].flat[symbol.args[0]]))
+    places: dict[int, int] = {}
+    return [
+        Step(op, [places.setdefault(wire, 2 * len(places)) for wire in op.wires])
+        for op in deferred(with_parameters(kept, numbers))
+    ]
+
+
+def probe(string: int, steps: Sequence[Step], start: int, max_terms: int) -> Iterator[tuple[Step, PauliSum]]:
+    """Each step that changes the number of a string's terms, with those terms, until there are too many.
+
+    Args:
+        steps: On the way back through the circuit.
+        start: The index of the first one to take.
+    """
+    terms = {string: 1.0}
+    reached = string
+    for index in range(start, len(steps)):
+        step = steps[index]
+        if not step.mask & reached:
+            continue
+        reached |= step.mask
+        num_before = len(terms)
+        terms = step.apply(terms)
+        if len(terms) > max_terms:
+            return
+        if len(terms) != num_before:
+            yield step, terms
