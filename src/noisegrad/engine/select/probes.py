@@ -8,11 +8,19 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from noisegrad.circuit import Operation, deferred, parameters_of, primitives, substitute, with_parameters
+from noisegrad.circuit import (
+    Kind,
+    Operation,
+    deferred,
+    parameters_of,
+    primitives,
+    substitute,
+    with_parameters,
+)
 from noisegrad.engine.api import Call
 
 #: The coefficient of each Pauli string. A string has two bits for each wire, which hold 0 to 3 for I, X, Y and Z.
@@ -39,8 +47,13 @@ class Step:
 
     def split_strings(self) -> list[int]:
         """The strings on just one of its wires that it turns into several."""
-        strings = (letter << place for place in self._places for letter in (1, 2, 3))
-        return [string for string in strings if len(self._images[string]) > 1]
+        rows = _transfer_rows(self.op.kind, self.op.parameters)
+        return [
+            letter << place
+            for k, place in enumerate(reversed(self._places))
+            for letter in (1, 2, 3)
+            if len(rows[letter << 2 * k]) > 1
+        ]
 
     def apply(self, terms: PauliSum) -> PauliSum:
         result: PauliSum = defaultdict(float)
@@ -52,16 +65,24 @@ class Step:
 
     @cached_property
     def _images(self) -> dict[int, list[tuple[int, float]]]:
-        """For each string on its wires, the terms that it turns into. They are its row of the transfer matrix."""
-        kind = self.op.kind
-        transfer = np.tensordot(np.array(kind.features(*self.op.parameters)), kind.basis, 1)
+        """For each string on its wires, the terms that it turns into."""
         strings = [0]
         for place in self._places:
             strings = [string | (letter << place) for string in strings for letter in range(4)]
         return {
-            string: [(image, factor) for image, factor in zip(strings, row) if abs(factor) > _NEGLIGIBLE]
-            for string, row in zip(strings, transfer.tolist())
+            string: [(strings[column], factor) for column, factor in row]
+            for string, row in zip(strings, _transfer_rows(self.op.kind, self.op.parameters))
         }
+
+
+@lru_cache(maxsize=256)
+def _transfer_rows(kind: Kind, parameters: tuple[float, ...]) -> list[list[tuple[int, float]]]:
+    """For each row of an operation's Pauli transfer matrix, the columns and values of its entries."""
+    transfer = np.tensordot(np.array(kind.features(*parameters)), kind.basis, 1)
+    return [
+        [(column, entry) for column, entry in enumerate(row) if abs(entry) > _NEGLIGIBLE]
+        for row in transfer.tolist()
+    ]
 
 
 def noiseless_steps(operations: Sequence[Operation], call: Call) -> list[Step]:
