@@ -150,6 +150,25 @@ def test_weak_couplings_among_40_qubits_are_covered(unchecked, with_cnots):
     assert unchecked(model) < abs(value - 0.7236) < error < 0.4
 
 
+@pytest.mark.parametrize("with_cnots", [False, True])
+def test_weak_couplings_are_still_covered_when_swaps_route_them_along_a_line(unchecked, with_cnots):
+    circuit = ng.Circuit(40)
+    for wire in range(40):
+        circuit.h(wire)
+    for _ in range(6):
+        for layer in range(40):
+            for a in range(layer % 2, 39, 2):
+                if with_cnots:
+                    circuit.cnot(a, a + 1).rz(0.025, a + 1).cnot(a + 1, a).cnot(a, a + 1)
+                else:
+                    circuit.rzz(0.025, a, a + 1).swap(a, a + 1)
+        for wire in range(40):
+            circuit.rx(0.77, wire)
+    model = ng.Model(circuit, ng.X(0), method="pauli:1e-3")
+    value, error = own_estimate(model)
+    assert max(unchecked(model), abs(value - 0.7236)) < error < 0.4
+
+
 @pytest.mark.parametrize("depolarizing", [0.0, 0.1])
 def test_classical_spins_follow_a_collective_circuit_and_leave_a_good_value_alone(
     monkeypatch, unchecked, depolarizing

@@ -9,6 +9,8 @@ Schachenmayer, Pikovski and Rey gives each wire a Bloch vector with random fluct
 the mean field of the others, and averages over many such trajectories. Its own error falls as one over the number of
 partners that a wire has. A truncated value that is farther from that average than both uncertainties allow gets an
 error that covers it.
+
+On a chip, SWAP gates take each qubit to its partners. Spins follow a SWAP exactly, so it counts as no coupling.
 """
 
 from __future__ import annotations
@@ -30,7 +32,8 @@ from noisegrad.engine.backends.pauli.kernels.wigner import (
 from noisegrad.engine.backends.pauli.outputs import PauliSums
 from noisegrad.engine.backends.pauli.schedule import Schedule
 
-# A circuit is collective if a wire has at least so many partners, and no gate's coupling is stronger than this.
+# A circuit is collective if a qubit has at least so many partners with couplings up to this. It may have one stronger
+# gate for each wire, as when it prepares a state.
 _MIN_PARTNERS = 8
 _MAX_COUPLING = 0.3
 
@@ -40,9 +43,10 @@ _BIAS = 1.0
 #: The standard errors of the average that are added to that.
 _STANDARD_ERRORS = 3.0
 
-# The trajectories run in batches that fit the cache. More of them expose smaller misses, and take longer.
+# The trajectories run in batches that fit the cache. More of them expose smaller misses, and take longer. So the
+# second number is run only where the first leaves a miss in doubt.
 _TRAJECTORIES_AT_ONCE = 128
-_NUM_BATCHES = 8
+_BATCH_COUNTS = 8, 80
 
 #: The most samples of a job that are checked. The others are given the widest error that those need.
 _MAX_SAMPLES = 3
@@ -80,20 +84,24 @@ class CollectiveCheck:
             return errors
         num_samples = len(expectations)
         for sample in np.linspace(0, num_samples - 1, min(num_samples, _MAX_SAMPLES), dtype=int):
-            mean, standard_error = self._classical_expectations(interactions, tables[:, [sample]])
-            uncertainty = _BIAS * self._sums.extents / partners + _STANDARD_ERRORS * standard_error
-            gap = abs(expectations[sample] - mean)
-            errors = np.maximum(errors, np.where(gap > uncertainty, gap + uncertainty, 0.0))
+            for num_batches in _BATCH_COUNTS:
+                mean, standard_error = self._classical_expectations(
+                    interactions, tables[:, [sample]], num_batches
+                )
+                uncertainty = _BIAS * self._sums.extents / partners + _STANDARD_ERRORS * standard_error
+                gap = abs(expectations[sample] - mean)
+                errors = np.maximum(errors, np.where(gap > uncertainty, gap + uncertainty, 0.0))
+                if (gap <= errors[sample]).all():
+                    break
         return errors
 
     def _interactions(self) -> _Interactions | None:
-        """The body as interactions, or None if its layout already shows that it is not collective."""
+        """The body as interactions, or None if its steps already show that it is not collective."""
         steps = self._schedule.steps
         layout = self._schedule.layout
         if not self._state.is_product or (steps["num_wires"] > 2).any():
             return None
-        pairs, _ = _distinct_pairs(steps["places"][steps["num_wires"] == 2, :2])
-        if 2 * len(pairs) < _MIN_PARTNERS * max(len(layout.places), 1):
+        if 2 * np.count_nonzero(steps["num_wires"] == 2) < _MIN_PARTNERS * max(len(layout.places), 1):
             return None
 
         places = np.empty((len(steps), 2), np.int64)
@@ -107,7 +115,7 @@ class CollectiveCheck:
         return _Interactions(places[:count], responses)
 
     def _classical_expectations(
-        self, interactions: _Interactions, table: np.ndarray
+        self, interactions: _Interactions, table: np.ndarray, num_batches: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """The mean of each sum over the trajectories from one sample's initial state, and its standard error."""
         sums = self._sums
@@ -117,7 +125,7 @@ class CollectiveCheck:
         bloch = self._state.bloch_vectors(table)
         rows = np.column_stack([sums.keys, sums.coefficients.view(np.int64)])
         total, squares = np.zeros((2, sums.num_columns))
-        for _ in range(_NUM_BATCHES):
+        for _ in range(num_batches):
             self._budget.work.spend(
                 _TRAJECTORIES_AT_ONCE
                 * (costs.SPIN_INTERACTION * len(interactions.places) + costs.OVERLAP * len(rows))
@@ -127,35 +135,53 @@ class CollectiveCheck:
             values = self._state.expectations(rows, self._state.tables_of(spins), sums.num_columns)
             total += values.sum(axis=1)
             squares += np.einsum("ij,ij->i", values, values)
-        count = _NUM_BATCHES * _TRAJECTORIES_AT_ONCE
+        count = num_batches * _TRAJECTORIES_AT_ONCE
         mean = total / count
         return mean, np.sqrt(np.maximum(squares / count - mean**2, 0.0) / count)
 
 
-def _distinct_pairs(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct rows of an array shaped (rows, 2), whichever way round, and which of them each row is."""
-    codes, pair_of_row = np.unique((places.min(axis=1) << 32) + places.max(axis=1), return_inverse=True)
-    return np.column_stack(np.divmod(codes, 2**32)), pair_of_row
-
-
 def _partners(interactions: _Interactions) -> float:
-    """A wire's total coupling over that to its closest partner, on average. It is 0 if any coupling is strong.
-
-    The coupling of an interaction is the most by which a letter spreads to the other wire: |sin θ| for RZZ(θ).
-    """
+    """A qubit's total coupling over that to its closest partner, on average. It is 0 if many couplings are strong."""
     places, responses = interactions
-    by_letters = responses.reshape(-1, 6, 4, 4)
-    from_first = np.linalg.norm(by_letters[:, :3, :, 1:], axis=(2, 3))
-    from_second = np.linalg.norm(by_letters[:, 3:, 1:, :], axis=(2, 3))
-    couplings = np.maximum(from_first, from_second).max(axis=1)
-    couplings[places[:, 0] == places[:, 1]] = 0
-    if not 0 < couplings.max() <= _MAX_COUPLING:
+    on_two_wires = places[:, 0] != places[:, 1]
+    places = places[on_two_wires]
+    couplings, swaps = _couplings(responses[on_two_wires])
+    is_weak = couplings <= _MAX_COUPLING
+    if np.count_nonzero(~is_weak) > len(np.unique(places)) or not couplings[is_weak].any():
         return 0.0
-    pairs, pair_of_interaction = _distinct_pairs(places)
-    pair_couplings = np.bincount(pair_of_interaction, couplings)
+
+    qubits = _qubits_that_meet(places, swaps)[is_weak]
+    codes, pair_of_interaction = np.unique(
+        (qubits.min(axis=1) << 32) + qubits.max(axis=1), return_inverse=True
+    )
+    pair_couplings = np.bincount(pair_of_interaction, couplings[is_weak])
     strongest = np.zeros(places.max() + 1)
-    np.maximum.at(strongest, pairs, pair_couplings[:, None])
+    np.maximum.at(strongest, np.column_stack(np.divmod(codes, 2**32)), pair_couplings[:, None])
     return 2 * pair_couplings.sum() / strongest.sum()
+
+
+def _couplings(responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The coupling of each interaction, and whether it also swaps its two qubits.
+
+    The coupling is the most by which a letter spreads to the other qubit: |sin θ| for RZZ(θ).
+    """
+    by_letters = responses.reshape(-1, 6, 4, 4)
+    on_first = np.linalg.norm(by_letters[:, :, 1:, :], axis=(2, 3))
+    on_second = np.linalg.norm(by_letters[:, :, :, 1:], axis=(2, 3))
+    if_staying = np.hstack([on_second[:, :3], on_first[:, 3:]]).max(axis=1)
+    if_swapping = np.hstack([on_first[:, :3], on_second[:, 3:]]).max(axis=1)
+    return np.minimum(if_staying, if_swapping), if_swapping < if_staying
+
+
+def _qubits_that_meet(places: np.ndarray, swaps: np.ndarray) -> np.ndarray:
+    """The two qubits of each interaction. A qubit is named by its place at the end of the circuit."""
+    qubit_at = list(range(places.max() + 1))
+    qubits = []
+    for (first, second), swap in zip(places.tolist(), swaps.tolist()):
+        qubits.append((qubit_at[first], qubit_at[second]))
+        if swap:
+            qubit_at[first], qubit_at[second] = qubit_at[second], qubit_at[first]
+    return np.array(qubits)
 
 
 def _fluctuating(bloch: np.ndarray, rng: np.random.Generator) -> np.ndarray:
