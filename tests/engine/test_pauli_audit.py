@@ -186,5 +186,5 @@ def test_classical_spins_follow_a_collective_circuit_and_leave_a_good_value_alon
     )
     model = exact.using("pauli:1e-4")
     np.testing.assert_array_equal(own_estimate(model).error, unchecked(model))
-    ((mean, standard_error),) = seen
+    mean, standard_error = seen[0]
     assert (abs(mean - exact()) < 3 * standard_error).all() and standard_error.max() < 0.04

@@ -13,6 +13,9 @@ from noisegrad.engine.estimate import Evidence
 #: Takes a table of errors to the factor by which they are too large. Up to 1 they are good enough.
 Excess = Callable[[np.ndarray], float]
 
+#: Two simulations of the same number differ by rounding, as a share of its size or of 1.
+_ROUNDING = 1e-12
+
 
 class Opinion(NamedTuple):
     """Its tables are shaped (samples, outputs).
@@ -63,6 +66,11 @@ class Opinion(NamedTuple):
         """The part of the errors that is not statistical."""
         with np.errstate(invalid="ignore"):  # ∞ − ∞, for a logarithm whose argument could be 0
             return np.nan_to_num(self.errors - self.statistical, nan=0.0, posinf=np.inf)
+
+    @property
+    def rounding(self) -> np.ndarray:
+        """By how much another simulation of the same outputs may differ through rounding alone."""
+        return _ROUNDING * np.maximum(abs(np.nan_to_num(self.outputs, neginf=0.0)), 1)
 
     def of_samples(self, samples: slice | np.ndarray) -> Opinion:
         """The same about some of the samples."""

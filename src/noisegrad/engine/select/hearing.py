@@ -1,0 +1,242 @@
+"""Weigh one method's result, the *claim*, against the results of others, its *witnesses*.
+
+If a witness is right, the claim is off by at most their gap plus the witness's error. That sum is the *cover*.
+
+- A witness *decides* if its cover is small enough. The claim's error is then made at least the cover. Where the
+  witness's own error is proven or statistical, the cover replaces the claim's error, and so can narrow it.
+- A witness *conflicts* with the claim if the gap is larger than their two errors allow. The claim's error is then
+  widened to the cover, unless the witness is shown to be the one that is wrong. A proof can show that. So can a
+  witness that keeps moving towards a much more precise claim whose method tracks its fidelity.
+  A witness that tracks its own fidelity also conflicts if it moves away from the claim as it is tightened.
+- A witness *supports* the claim if it lands within the claim's error, though its own error is too wide to decide.
+
+Witnesses are heard from the cheapest up, and tightened for as long as that promises to decide within a budget. A claim
+that none decides takes its proven error instead, if that is not much wider and its method does not track its fidelity.
+
+A method can be known to be *blind* to a part of the circuit (conjunctions.py). Its claim then takes no witness that is
+blind too, and its error is at least the smallest cover or proof.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from noisegrad.engine.select.candidate import Candidate
+from noisegrad.engine.select.opinion import Excess, Opinion
+from noisegrad.engine.select.panel import Panel
+
+#: The budget of a check, in estimated seconds of one core. Once the claim is credible, more is spent only up to what
+#: the claim itself cost, or up to the least, which nobody would notice.
+MAX_CHECK_SECONDS = 10.0
+LEAST_CHECK_SECONDS = 0.05
+
+#: A witness whose error is more than so many times too wide to decide could agree with the claim by chance.
+_INFORMATIVE_EXCESS = 5.0
+
+#: Nor does a witness give support if it agrees as well with another that is so many of the claim's errors away.
+_RIVAL_ERRORS = 3.0
+
+#: A witness is tightened by at most this factor at once, since the next result may already settle the matter.
+_MAX_STEP = 3.0
+
+#: A claim that tracks its fidelity outweighs a witness that is at least so many of its errors away, and that has closed
+#: at least this share of the gap in its last two tightenings.
+_OUTWEIGHING_ERRORS = 4.0
+_MIN_APPROACH = 0.03
+
+#: A claim that no witness decides takes a proven error of up to so many times its own. A proof is usually far wider.
+#: One so close suggests that the dropped parts could all push one way, as those of a projector do.
+_CLOSE_PROOF = 6.0
+
+
+class _Try(NamedTuple):
+    """A witness to hear next, and the seconds that it may take."""
+
+    witness: Candidate
+    allowance: float
+
+
+class Hearing:
+    """One claim and its witnesses.
+
+    Args:
+        excess: Says which errors are small enough.
+    """
+
+    def __init__(self, claim: Opinion, panel: Panel, excess: Excess) -> None:
+        self._claim = claim
+        self._panel = panel
+        self._excess = excess
+        self._witnesses = [each for each in panel.candidates if type(each.method) is not type(claim.method)]
+        self._is_blind = panel.is_blind(claim.method)
+        if self._is_blind:
+            self._witnesses = [each for each in self._witnesses if not panel.is_blind(each.method)]
+
+    def verdict(self, cost: float) -> Opinion:
+        """The claim with its errors checked. It took `cost` seconds."""
+        spent = 0.0
+        while True:
+            verdict, decided = self._judged()
+            next_try = None if decided else self._helpful_try(verdict, cost, spent)
+            next_try = next_try or self._second_try(verdict, spent)
+            if next_try is None:
+                break
+            spent += self._hear(*next_try)
+
+        if not decided and not self._claim.method.tracks_fidelity:
+            verdict = _with_close_proofs(verdict)
+        if self._is_blind:
+            covers = [self._gap(witness) + witness.opinions[-1].errors for witness in self._heard()]
+            smallest = np.min([verdict.founded, *covers], axis=0)
+            verdict = verdict._replace(errors=np.maximum(verdict.errors, smallest))
+        return verdict
+
+    def _helpful_try(self, verdict: Opinion, cost: float, spent: float) -> _Try | None:
+        """The cheapest try that promises to help an undecided verdict, within what is left of the budget."""
+        is_backed = self._claim.method.tracks_fidelity or any(map(self._supports, self._heard()))
+        has_conflict = verdict.cross_checked  # as it is undecided
+        credible = is_backed and not has_conflict
+        budget = max(cost, LEAST_CHECK_SECONDS) if credible else math.inf
+        remaining = min(budget, MAX_CHECK_SECONDS) - spent
+        promising = [each for each in self._witnesses if self._price_of_help(each, credible) <= remaining]
+        return _cheapest(promising, remaining)
+
+    def _second_try(self, verdict: Opinion, spent: float) -> _Try | None:
+        """The cheapest try that would show whether a witness which disagrees is moving away from the verdict."""
+        remaining = MAX_CHECK_SECONDS - spent
+        doubters = [each for each in self._heard() if self._may_recede(each, verdict)]
+        return _cheapest([each for each in doubters if each.price <= remaining], remaining)
+
+    def _hear(self, witness: Candidate, allowance: float) -> float:
+        """Let a witness make its next try, and return the seconds that it took."""
+        spent_before = witness.spent
+        if self._panel.hear(witness, allowance) is not None:
+            # Half of what is allowed goes to the witness's error, and half to its gap from the claim.
+            witness.tighten(lambda errors: 2 * self._excess(errors), at_most=_MAX_STEP)
+        return witness.spent - spent_before
+
+    def _heard(self) -> list[Candidate]:
+        return [witness for witness in self._witnesses if witness.opinions]
+
+    def _judged(self) -> tuple[Opinion, bool]:
+        """The claim in the light of each witness's last word, and whether no further one could change that much."""
+        claim = self._claim
+        founded_cover = claim.founded
+        for witness in self._heard():
+            founded_cover = np.minimum(founded_cover, self._gap(witness) + witness.opinions[-1].founded)
+        if self._excess(founded_cover) <= 1:
+            return claim._replace(errors=founded_cover, cross_checked=True), True
+
+        errors = claim.errors
+        has_conflict = False
+        decided = False
+        confirming_covers = []
+        for witness in self._heard():
+            opinion = witness.opinions[-1]
+            gap = self._gap(witness)
+            cover = np.minimum(gap + opinion.errors, founded_cover)
+            conflicts = self._conflicts(witness)
+            if conflicts.any():
+                has_conflict = True
+                errors = np.where(conflicts, np.maximum(errors, cover), errors)
+                # A cover that is mostly gap would not shrink with a tighter witness, unless that witness is wrong.
+                trusted_errors = opinion.founded if claim.method.tracks_fidelity else opinion.errors
+                decided |= bool((2 * trusted_errors <= gap)[conflicts].all())
+            elif self._excess(cover) <= 1:
+                confirming_covers.append(cover)
+        if confirming_covers:
+            errors = np.maximum(errors, np.min(confirming_covers, axis=0))
+            decided |= not has_conflict
+        return claim._replace(errors=errors, cross_checked=has_conflict or decided), decided
+
+    def _gap(self, witness: Candidate, tries_ago: int = 0) -> np.ndarray:
+        return self._claim.gap_to(witness.opinions[-1 - tries_ago]) + self._claim.rounding
+
+    def _conflicts(self, witness: Candidate) -> np.ndarray:
+        """Which outputs are further apart than both errors allow, where the witness is not shown to be wrong."""
+        claim = self._claim
+        opinion = witness.opinions[-1]
+        gap = claim.gap_to(opinion)
+        # One statistical error in twenty falls short, but hardly any by half. So those count twice.
+        leeway = claim.statistical + opinion.statistical + claim.rounding
+        too_far = (gap > claim.errors + opinion.errors + leeway) | self._recedes(witness)
+        witness_is_refuted = gap > claim.founded + opinion.errors + leeway
+        claim_is_refuted = gap > claim.errors + opinion.founded + leeway
+        return too_far & (claim_is_refuted | ~(witness_is_refuted | self._is_outweighed(witness)))
+
+    def _recedes(self, witness: Candidate) -> np.ndarray:
+        """The outputs for which a witness that tracks its fidelity misses the claim, and by more than before."""
+        if not witness.method.tracks_fidelity or len(witness.opinions) < 2:
+            return np.zeros(self._claim.errors.shape, bool)
+        before, latest = witness.opinions[-2:]
+        gap = self._gap(witness) - latest.statistical
+        is_converging = latest.truncation < before.truncation
+        return is_converging & (gap > np.maximum(self._claim.errors, self._gap(witness, 1)))
+
+    def _may_recede(self, witness: Candidate, verdict: Opinion) -> bool:
+        """Whether a witness that tracks its fidelity missed the verdict, and needs a second try to show its trend."""
+        if not witness.method.tracks_fidelity or len(witness.opinions) != 1 or witness.gave_up:
+            return False
+        if verdict.cross_checked and any(each.opinions[-1].is_founded for each in self._heard()):
+            return False
+        gap = self._gap(witness) - witness.opinions[0].statistical
+        return bool((gap > verdict.errors).any())
+
+    def _is_outweighed(self, witness: Candidate) -> np.ndarray:
+        """The outputs for which a witness is still on its way towards a far more precise claim."""
+        if not self._claim.method.tracks_fidelity or len(witness.opinions) < 3:
+            return np.zeros(self._claim.errors.shape, bool)
+        latest, before, earliest = (self._gap(witness, tries_ago) for tries_ago in range(3))
+        approaches = (latest <= before) & (before <= earliest) & (latest <= (1 - _MIN_APPROACH) * earliest)
+        return approaches & (_OUTWEIGHING_ERRORS * self._claim.truncation <= latest)
+
+    def _supports(self, witness: Candidate) -> bool:
+        """One landing within the claim's error counts if the witness is informative. Otherwise it takes two."""
+        if not self._lands_close(witness, 0) or any(
+            self._also_fits(witness, rival) for rival in self._heard()
+        ):
+            return False
+        is_informative = self._excess(witness.opinions[-1].errors) <= _INFORMATIVE_EXCESS
+        return is_informative or (len(witness.opinions) > 1 and self._lands_close(witness, 1))
+
+    def _also_fits(self, witness: Candidate, rival: Candidate) -> bool:
+        """Whether a rival that tracks its fidelity is far from the claim, and yet within the witness's error."""
+        if rival is witness or not rival.method.tracks_fidelity:
+            return False
+        opinion = witness.opinions[-1]
+        is_far = self._gap(rival) > _RIVAL_ERRORS * self._claim.errors
+        fits = opinion.gap_to(rival.opinions[-1]) <= opinion.errors
+        return bool(is_far.any() and fits[is_far].all())
+
+    def _lands_close(self, witness: Candidate, tries_ago: int) -> bool:
+        opinion = witness.opinions[-1 - tries_ago]
+        if not opinion.outputs.any():  # a method that has lost everything gives 0, and so might the claim
+            return False
+        errors = self._claim.errors
+        finite = np.isfinite(errors)
+        return bool(np.linalg.norm(self._gap(witness, tries_ago)[finite]) <= np.linalg.norm(errors[finite]))
+
+    def _price_of_help(self, witness: Candidate, credible: bool) -> float:
+        """What it would take for this witness to decide or, for a claim that is not yet credible, to be informative."""
+        if witness.gave_up:
+            return math.inf  # a try that just gets through says next to nothing
+        if not witness.opinions or self._conflicts(witness).any():
+            return witness.price
+        excess = self._excess(witness.opinions[-1].errors)
+        aims_to_inform = not credible and excess > _INFORMATIVE_EXCESS
+        gain = excess / _INFORMATIVE_EXCESS if aims_to_inform else max(2 * excess, 1.0)
+        return max(witness.price, witness.price_of_gain(gain, self._excess))
+
+
+def _cheapest(witnesses: list[Candidate], allowance: float) -> _Try | None:
+    return _Try(min(witnesses, key=lambda each: each.outlay), allowance) if witnesses else None
+
+
+def _with_close_proofs(verdict: Opinion) -> Opinion:
+    is_close = verdict.founded <= _CLOSE_PROOF * verdict.errors
+    return verdict._replace(
+        errors=np.where(is_close, np.maximum(verdict.errors, verdict.founded), verdict.errors)
+    )
