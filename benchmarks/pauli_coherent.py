@@ -41,14 +41,22 @@ def ghz(qubits, rounds, phase, coupling, contrast=1.0):
     return Known(circuit, ng.Pauli("X" * qubits, range(qubits)), contrast * np.cos(phase))
 
 
-def all_to_all(qubits, steps, coupling, kick):
-    """The kicked Ising model with one coupling between every two qubits. It is solved as one large spin."""
+def all_to_all(qubits, steps, coupling, kick, routed=False):
+    """The kicked Ising model with one coupling between every two qubits. It is solved as one large spin.
+
+    If it is `routed`, the qubits stand in a line, and a network of SWAP gates makes every two of them meet.
+    """
     circuit = ng.Circuit(qubits)
     for wire in range(qubits):
         circuit.h(wire)
     for _ in range(steps):
-        for pair in itertools.combinations(range(qubits), 2):
-            circuit.rzz(coupling, *pair)
+        if routed:
+            for layer in range(qubits):
+                for wire in range(layer % 2, qubits - 1, 2):
+                    circuit.rzz(coupling, wire, wire + 1).swap(wire, wire + 1)
+        else:
+            for pair in itertools.combinations(range(qubits), 2):
+                circuit.rzz(coupling, *pair)
         for wire in range(qubits):
             circuit.rx(kick, wire)
 
@@ -67,10 +75,16 @@ def wide_ghz(rng):
     return ghz(qubits, int(rng.integers(2, 7)), _phase(rng), 10 ** rng.uniform(-3, -2.3), _contrast(rng))
 
 
-def wide_all_to_all(rng):
+def wide_all_to_all(rng, routed=False):
     """Weak couplings among 24 to 48 qubits."""
     qubits = int(rng.integers(24, 49))
-    return all_to_all(qubits, int(rng.integers(4, 8)), rng.uniform(0.6, 1.3) / qubits, rng.uniform(0.4, 1))
+    steps = int(rng.integers(4, 8))
+    return all_to_all(qubits, steps, rng.uniform(0.6, 1.3) / qubits, rng.uniform(0.4, 1), routed)
+
+
+def routed_all_to_all(rng):
+    """The same on a line of qubits."""
+    return wide_all_to_all(rng, routed=True)
 
 
 def cluster_echo(rng):
@@ -158,10 +172,52 @@ def swap_test(rng):
     return Known(noise.apply(circuit.h(0)), ng.Z(0), ng.Model(echo, ng.Zeros(range(qubits)))())
 
 
+def wide_and(rng):
+    """A cluster state of 16 to 36 qubits gathers errors and is undone. A ladder of Toffoli gates asks if all are 0."""
+    qubits = int(rng.integers(4, 7)) ** 2
+    angles = rng.normal(0, 0.15, qubits)
+    flip = rng.choice([0, 0.002])
+    cluster = ng.Circuit(2 * qubits - 1)
+    for wire in range(qubits):
+        cluster.h(wire)
+    for edge in ansatz.edges(qubits, "grid"):
+        cluster.cz(*edge)
+    circuit = cluster.copy()
+    for wire, angle in enumerate(angles):
+        circuit.rz(angle, wire).phase_flip(flip, wire)
+    circuit += cluster.inverse()
+
+    add_toffoli = rng.choice([ng.Circuit.toffoli, _add_clifford_and_t, _add_margolus])
+    circuit.x(0)
+    result = 0
+    for wire in range(1, qubits):
+        add_toffoli(circuit.x(wire), result, wire, qubits + wire - 1)
+        result = qubits + wire - 1
+    return Known(circuit, ng.Z(result), 1 - 2 * np.prod((1 + (1 - 2 * flip) * np.cos(angles)) / 2))
+
+
 FAMILIES = {
     family.__name__: family
-    for family in (wide_ghz, wide_all_to_all, cluster_echo, encoded_ghz, code_rounds, swap_test)
+    for family in (
+        *(wide_ghz, wide_all_to_all, routed_all_to_all, cluster_echo),
+        *(encoded_ghz, code_rounds, swap_test, wide_and),
+    )
 }
+
+
+def _add_clifford_and_t(circuit, a, b, target):
+    """The textbook decomposition of a Toffoli gate."""
+    circuit.h(target)
+    for control, gate in ((b, "tdg"), (a, "t"), (b, "tdg"), (a, "t")):
+        circuit.cnot(control, target).add(gate, target)
+    circuit.h(target).t(b).cnot(a, b).t(a).tdg(b).cnot(a, b)
+
+
+def _add_margolus(circuit, a, b, target):
+    """A Toffoli gate up to a phase, with three CNOTs."""
+    for control, sign in ((b, 1), (a, 1), (b, -1)):
+        circuit.ry(sign * np.pi / 4, target).cnot(control, target)
+    circuit.ry(-np.pi / 4, target)
 
 
 def _add_layers(circuit, angles, start=0):

@@ -6,6 +6,7 @@ import pytest
 import noisegrad as ng
 from noisegrad.circuit import paulis
 from noisegrad.engine.api import NOTHING, Call
+from noisegrad.engine.select import candidate, panel
 from noisegrad.engine.select.conjunctions import has_wide_and, height
 from noisegrad.engine.select.exact import Exact
 
@@ -138,3 +139,11 @@ def test_the_error_covers_an_and_behind_a_grid_that_no_chain_holds(gate):
 
     value, error = ng.Model(circuit, ng.Z(2 * size - 2), method="pauli:0.001").estimate()
     assert abs(value - (1 - 2 * np.cos(0.05) ** (2 * size))) <= error
+
+
+def test_a_refusal_names_the_and(monkeypatch):
+    monkeypatch.setattr(panel, "FIRST_TRIES", [ng.PauliPropagation(0.03)])
+    monkeypatch.setattr(candidate, "SEARCH_SECONDS", 0.2)
+    circuit = add_ladder(ng.ansatz.lattice(64, 8, "grid"), 30, GATES["toffoli"])
+    with pytest.raises(ng.TooLargeError, match="computes an AND of many wires"):
+        ng.Model(circuit, ng.Z(58), tolerance=0.1).estimate(np.full(circuit.weight_shape, 0.01))

@@ -231,7 +231,12 @@ def _refusal(wanted: Method, panel: Panel) -> str:
 def _what_was_reached(opinions: list[Opinion], panel: Panel, wanted: Tolerance) -> list[str]:
     """The smallest error, and each method's last values for the output that was furthest from the tolerance."""
     best = min(opinions, key=lambda opinion: wanted.excess(opinion.errors))
-    if wanted.excess(best.errors) <= 1:
+    if any(panel.is_blind(opinion.method) for opinion in opinions):
+        summary = (
+            "The circuit computes an AND of many wires. Pauli propagation and an MPO can lose its whole effect "
+            "unawares, so their own errors do not count, and no other method was precise enough."
+        )
+    elif wanted.excess(best.errors) <= 1:
         summary = "The methods disagree by more than their errors, and none could be proven right."
     elif math.isinf(wanted.excess(best.errors)):
         summary = "No try had a finite error, as happens to the logarithm of a value that could be 0."
