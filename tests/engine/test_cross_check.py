@@ -122,17 +122,37 @@ def test_a_loose_witness_is_tightened_until_it_shows_a_small_miss(among):
     assert covers(result) and result.error < 0.02
 
 
-def test_without_a_useful_witness_the_error_is_heuristic(among):
+def test_without_a_useful_witness_the_error_is_heuristic_and_gets_a_margin(among):
     for witness in (Witness(0.1, 1.0, seconds=5), Witness(0.0, 1e-6, seconds=100)):
         among(witness)
         result = estimate(method=Claimant(0.3, 0.004))
-        assert (result.error, result.evidence) == (0.004, "heuristic")
+        assert (result.error, result.evidence) == (0.008, "heuristic")
+
+
+def test_a_witness_that_lands_close_spares_the_claim_that_margin(among):
+    among(Witness(0.001, 0.02, seconds=5))
+    result = estimate(method=Claimant(0.002, 0.004))
+    assert (result.error, result.evidence) == (0.004, "heuristic")
+
+
+def test_two_loose_witnesses_that_agree_with_each_other_overrule_a_claim(among):
+    class Rival(Claimant):
+        name = "rival"
+        tracks_fidelity = True
+
+    among(Rival(0.02, 1.5, seconds=6), Witness(-0.01, 0.9, seconds=3))
+    assert covers(estimate(method=Claimant(0.3, 0.05)))
+
+
+def test_a_loose_witness_that_starts_out_near_the_claim_and_leaves_it_overrules_it(among):
+    among(Witness(0.18, 0.7, heals=True, seconds=2))
+    assert covers(estimate(method=Claimant(0.2, 0.05)))
 
 
 def test_a_witness_that_a_proof_refutes_does_not_count(among):
     among(Witness(0.5, 1e-6))
     result = estimate(method=Claimant(0.001, 0.002, bound=0.1))
-    assert (result.error, result.evidence) == (0.002, "heuristic")
+    assert (result.error, result.evidence) == (0.004, "heuristic")
 
 
 def test_a_tolerance_goes_on_with_the_method_that_can_prove_its_result(among):
@@ -281,7 +301,7 @@ def test_the_exact_method_is_not_planned_where_a_guess_rules_it_out():
     assert Exact not in {key[0] for key in model._simulations.prepared}
 
 
-@pytest.mark.parametrize("bound, expected", [(0.5, 0.5), (5.0, 0.1)])
+@pytest.mark.parametrize("bound, expected", [(0.5, 0.5), (5.0, 0.2)])
 def test_a_claim_that_no_witness_decides_takes_a_proof_that_is_close(among, bound, expected):
     among()
     model = ng.Model(ng.Circuit(1).rx(1.0, 0), ng.Z(0), method=Claimant(0.4, 0.1, bound))

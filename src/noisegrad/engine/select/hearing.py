@@ -7,11 +7,13 @@ If a witness is right, the claim is off by at most their gap plus the witness's 
 - A witness *conflicts* with the claim if the gap is larger than their two errors allow. The claim's error is then
   widened to the cover, unless the witness is shown to be the one that is wrong. A proof can show that. So can a
   witness that keeps moving towards a much more precise claim whose method tracks its fidelity.
-  A witness that tracks its own fidelity also conflicts if it moves away from the claim as it is tightened.
+- Errors are often ten times too wide, so the values count too. A witness also conflicts if it *recedes* from the claim
+  as it is tightened, or if it is *seconded*: another witness misses the claim in the same way.
 - A witness *supports* the claim if it lands within the claim's error, though its own error is too wide to decide.
 
-Witnesses are heard from the cheapest up, and tightened for as long as that promises to decide within a budget. A claim
-that none decides takes its proven error instead, if that is not much wider and its method does not track its fidelity.
+Witnesses are heard from the cheapest up, and tightened for as long as that promises to decide within a budget. If none
+decides, and the claim's method does not track its fidelity, the claim takes its proven error where that is not much
+wider. If none even supports it, its error gets a margin.
 
 A method can be known to be *blind* to a part of the circuit (conjunctions.py). Its claim then takes no witness that is
 blind too, and its error is at least the smallest cover or proof.
@@ -36,9 +38,6 @@ LEAST_CHECK_SECONDS = 0.05
 #: A witness whose error is more than so many times too wide to decide could agree with the claim by chance.
 _INFORMATIVE_EXCESS = 5.0
 
-#: Nor does a witness give support if it agrees as well with another that is so many of the claim's errors away.
-_RIVAL_ERRORS = 3.0
-
 #: A witness is tightened by at most this factor at once, since the next result may already settle the matter.
 _MAX_STEP = 3.0
 
@@ -50,6 +49,10 @@ _MIN_APPROACH = 0.03
 #: A claim that no witness decides takes a proven error of up to so many times its own. A proof is usually far wider.
 #: One so close suggests that the dropped parts could all push one way, as those of a projector do.
 _CLOSE_PROOF = 6.0
+
+#: The factor by which the error of a claim without support is widened. On kinds of circuit that the formulas were not
+#: fitted to, the errors that fall short mostly do so by less.
+_UNSUPPORTED_MARGIN = 2.0
 
 
 class _Try(NamedTuple):
@@ -87,12 +90,22 @@ class Hearing:
             spent += self._hear(*next_try)
 
         if not decided and not self._claim.method.tracks_fidelity:
-            verdict = _with_close_proofs(verdict)
+            verdict = self._with_caution(verdict)
         if self._is_blind:
             covers = [self._gap(witness) + witness.opinions[-1].errors for witness in self._heard()]
             smallest = np.min([verdict.founded, *covers], axis=0)
             verdict = verdict._replace(errors=np.maximum(verdict.errors, smallest))
         return verdict
+
+    def _with_caution(self, verdict: Opinion) -> Opinion:
+        """The verdict on a claim that no witness decided."""
+        errors = verdict.errors
+        if not any(map(self._supports, self._heard())):
+            errors = np.maximum(errors, _UNSUPPORTED_MARGIN * self._claim.errors)
+        has_close_proof = verdict.founded <= _CLOSE_PROOF * verdict.errors
+        return verdict._replace(
+            errors=np.where(has_close_proof, np.maximum(verdict.errors, verdict.founded), errors)
+        )
 
     def _helpful_try(self, verdict: Opinion, cost: float, spent: float) -> _Try | None:
         """The cheapest try that promises to help an undecided verdict, within what is left of the budget."""
@@ -162,19 +175,38 @@ class Hearing:
         gap = claim.gap_to(opinion)
         # One statistical error in twenty falls short, but hardly any by half. So those count twice.
         leeway = claim.statistical + opinion.statistical + claim.rounding
-        too_far = (gap > claim.errors + opinion.errors + leeway) | self._recedes(witness)
+        too_far = (
+            (gap > claim.errors + opinion.errors + leeway)
+            | self._recedes(witness)
+            | self._is_seconded(witness)
+        )
         witness_is_refuted = gap > claim.founded + opinion.errors + leeway
         claim_is_refuted = gap > claim.errors + opinion.founded + leeway
         return too_far & (claim_is_refuted | ~(witness_is_refuted | self._is_outweighed(witness)))
 
     def _recedes(self, witness: Candidate) -> np.ndarray:
-        """The outputs for which a witness that tracks its fidelity misses the claim, and by more than before."""
-        if not witness.method.tracks_fidelity or len(witness.opinions) < 2:
+        """The outputs for which a witness moves away from the claim, and would miss it after one more such move."""
+        # A claim that tracks its fidelity is on firmer ground than the wandering of a loose witness.
+        if self._claim.method.tracks_fidelity or len(witness.opinions) < 2:
             return np.zeros(self._claim.errors.shape, bool)
         before, latest = witness.opinions[-2:]
         gap = self._gap(witness) - latest.statistical
+        move = gap - self._gap(witness, 1)
         is_converging = latest.truncation < before.truncation
-        return is_converging & (gap > np.maximum(self._claim.errors, self._gap(witness, 1)))
+        return is_converging & (move > 0) & (gap + move > self._claim.errors)
+
+    def _is_seconded(self, witness: Candidate) -> np.ndarray:
+        """The outputs for which a witness misses the claim, and is far closer to another witness that does too.
+
+        One of the two must track its fidelity, since the other methods fail in similar ways.
+        """
+        opinion = witness.opinions[-1]
+        is_seconded = np.zeros(opinion.errors.shape, bool)
+        for other in self._heard():
+            if other.method.tracks_fidelity != witness.method.tracks_fidelity:
+                excess_gap = np.minimum(self._gap(witness), self._gap(other)) - self._claim.errors
+                is_seconded |= excess_gap > opinion.gap_to(other.opinions[-1])
+        return is_seconded
 
     def _may_recede(self, witness: Candidate, verdict: Opinion) -> bool:
         """Whether a witness that tracks its fidelity missed the verdict, and needs a second try to show its trend."""
@@ -203,11 +235,11 @@ class Hearing:
         return is_informative or (len(witness.opinions) > 1 and self._lands_close(witness, 1))
 
     def _also_fits(self, witness: Candidate, rival: Candidate) -> bool:
-        """Whether a rival that tracks its fidelity is far from the claim, and yet within the witness's error."""
+        """Whether a rival that tracks its fidelity misses the claim, and yet is within the witness's error."""
         if rival is witness or not rival.method.tracks_fidelity:
             return False
         opinion = witness.opinions[-1]
-        is_far = self._gap(rival) > _RIVAL_ERRORS * self._claim.errors
+        is_far = self._gap(rival) > self._claim.errors
         fits = opinion.gap_to(rival.opinions[-1]) <= opinion.errors
         return bool(is_far.any() and fits[is_far].all())
 
@@ -233,10 +265,3 @@ class Hearing:
 
 def _cheapest(witnesses: list[Candidate], allowance: float) -> _Try | None:
     return _Try(min(witnesses, key=lambda each: each.outlay), allowance) if witnesses else None
-
-
-def _with_close_proofs(verdict: Opinion) -> Opinion:
-    is_close = verdict.founded <= _CLOSE_PROOF * verdict.errors
-    return verdict._replace(
-        errors=np.where(is_close, np.maximum(verdict.errors, verdict.founded), verdict.errors)
-    )
