@@ -226,13 +226,13 @@ class Hearing:
         return approaches & (_OUTWEIGHING_ERRORS * self._claim.truncation <= latest)
 
     def _supports(self, witness: Candidate) -> bool:
-        """One landing within the claim's error counts if the witness is informative. Otherwise it takes two."""
-        if not self._lands_close(witness, 0) or any(
-            self._also_fits(witness, rival) for rival in self._heard()
-        ):
+        """Two landings within the claim's error count. One does if the witness is informative, and fits no rival."""
+        if not self._lands_close(witness, 0):
             return False
+        if len(witness.opinions) > 1 and self._lands_close(witness, 1):
+            return True
         is_informative = self._excess(witness.opinions[-1].errors) <= _INFORMATIVE_EXCESS
-        return is_informative or (len(witness.opinions) > 1 and self._lands_close(witness, 1))
+        return is_informative and not any(self._also_fits(witness, rival) for rival in self._heard())
 
     def _also_fits(self, witness: Candidate, rival: Candidate) -> bool:
         """Whether a rival that tracks its fidelity misses the claim, and yet is within the witness's error."""
