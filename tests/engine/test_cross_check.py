@@ -149,6 +149,22 @@ def test_a_loose_witness_that_starts_out_near_the_claim_and_leaves_it_overrules_
     assert covers(estimate(method=Claimant(0.2, 0.05)))
 
 
+def test_errors_that_just_overlap_are_a_conflict_if_neither_holds_the_other_value(among):
+    among(Witness(0.0, 0.058, seconds=9))
+    assert covers(estimate(method=Claimant(0.105, 0.049)))
+
+
+def test_no_try_is_repeated_when_the_leader_becomes_a_witness(among, monkeypatch):
+    tries = []
+    run = Biased.estimate
+    monkeypatch.setattr(
+        Biased, "estimate", lambda self, call, *out: tries.append(call.method) or run(self, call, *out)
+    )
+    among(Claimant(0.15, 0.02), Witness(0.0, 0.09, bound=0.5, heals=True, seconds=0.001))
+    assert covers(estimate(tolerance=0.1))
+    assert len(set(tries)) == len(tries)
+
+
 def test_a_witness_that_a_proof_refutes_does_not_count(among):
     among(Witness(0.5, 1e-6))
     result = estimate(method=Claimant(0.001, 0.002, bound=0.1))

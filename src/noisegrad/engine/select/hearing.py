@@ -4,7 +4,7 @@ If a witness is right, the claim is off by at most their gap plus the witness's 
 
 - A witness *decides* if its cover is small enough. The claim's error is then made at least the cover. Where the
   witness's own error is proven or statistical, the cover replaces the claim's error, and so can narrow it.
-- A witness *conflicts* with the claim if the gap is larger than their two errors allow. The claim's error is then
+- A witness *conflicts* with the claim if neither value is within the error of the other. The claim's error is then
   widened to the cover, unless the witness is shown to be the one that is wrong. A proof can show that. So can a
   witness that keeps moving towards a much more precise claim whose method tracks its fidelity.
 - Errors are often ten times too wide, so the values count too. A witness also conflicts if it *recedes* from the claim
@@ -169,14 +169,14 @@ class Hearing:
         return self._claim.gap_to(witness.opinions[-1 - tries_ago]) + self._claim.rounding
 
     def _conflicts(self, witness: Candidate) -> np.ndarray:
-        """Which outputs are further apart than both errors allow, where the witness is not shown to be wrong."""
+        """Which outputs conflict, where the witness is not shown to be wrong."""
         claim = self._claim
         opinion = witness.opinions[-1]
         gap = claim.gap_to(opinion)
         # One statistical error in twenty falls short, but hardly any by half. So those count twice.
         leeway = claim.statistical + opinion.statistical + claim.rounding
         too_far = (
-            (gap > claim.errors + opinion.errors + leeway)
+            (gap > np.maximum(claim.errors, opinion.errors) + leeway)
             | self._recedes(witness)
             | self._is_seconded(witness)
         )
@@ -192,8 +192,12 @@ class Hearing:
         before, latest = witness.opinions[-2:]
         gap = self._gap(witness) - latest.statistical
         move = gap - self._gap(witness, 1)
-        is_converging = latest.truncation < before.truncation
-        return is_converging & (move > 0) & (gap + move > self._claim.errors)
+        is_trend = latest.truncation < before.truncation
+        if (
+            len(witness.opinions) > 2
+        ):  # an error that fills the whole range shows no progress, but a second move does
+            is_trend |= self._gap(witness, 1) > self._gap(witness, 2)
+        return is_trend & (move > 0) & (gap + move > self._claim.errors)
 
     def _is_seconded(self, witness: Candidate) -> np.ndarray:
         """The outputs for which a witness misses the claim, and is far closer to another witness that does too.

@@ -184,6 +184,8 @@ class Chooser:
                 continue
             opinion = _accepted_or_checked(leader, panel, wanted)
             excess = wanted.excess(opinion.errors)
+            # It may now be heard as a witness, and must not just repeat itself.
+            leader.tighten(wanted.excess, at_least=excess)
             winner = (leader, opinion) if excess <= 1 else None
             # The check may have brought a witness within the tolerance. Training will call the cheapest many times.
             for witness in sorted(panel.candidates, key=lambda candidate: candidate.last_cost):
@@ -196,8 +198,6 @@ class Chooser:
                         break
             if winner:
                 return _Choice(winner[0].simulation, call.under(winner[1].method), winner[1])
-            if leader.method == opinion.method:  # or else it has since been tightened as a witness
-                leader.tighten(wanted.excess, at_least=excess)
         raise TooLargeError(_refusal(wanted, panel))
 
 
@@ -233,8 +233,8 @@ def _what_was_reached(opinions: list[Opinion], panel: Panel, wanted: Tolerance) 
     best = min(opinions, key=lambda opinion: wanted.excess(opinion.errors))
     if any(panel.is_blind(opinion.method) for opinion in opinions):
         summary = (
-            "The circuit computes an AND of many wires. Pauli propagation and an MPO can lose its whole effect "
-            "unawares, so their own errors do not count, and no other method was precise enough."
+            "The circuit computes an AND of many wires, or has a Fourier transform, which can compute one. Pauli "
+            "propagation and an MPO can lose its whole effect unawares, and no other method was precise enough."
         )
     elif wanted.excess(best.errors) <= 1:
         summary = "The methods disagree by more than their errors, and none could be proven right."
