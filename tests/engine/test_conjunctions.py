@@ -9,6 +9,7 @@ from noisegrad.engine.api import NOTHING, Call
 from noisegrad.engine.select import candidate, panel
 from noisegrad.engine.select.conjunctions import has_wide_and, height
 from noisegrad.engine.select.exact import Exact
+from noisegrad.engine.select.fourier import controlled_angle
 
 
 def clifford_and_t(circuit, a, b, target):
@@ -147,3 +148,37 @@ def test_a_refusal_names_the_and(monkeypatch):
     circuit = add_ladder(ng.ansatz.lattice(64, 8, "grid"), 30, GATES["toffoli"])
     with pytest.raises(ng.TooLargeError, match="computes an AND of many wires"):
         ng.Model(circuit, ng.Z(58), tolerance=0.1).estimate(np.full(circuit.weight_shape, 0.01))
+
+
+@pytest.mark.parametrize(
+    ("basis", "level"), [(["cx", "u"], 0), (["cz", "rz", "sx"], 1), (["ecr", "rz", "sx", "x"], 3)]
+)
+@pytest.mark.parametrize("kind", ["mcx", "mcp", "adder"])
+def test_fourier_arithmetic_is_found(kind, basis, level):
+    qiskit = pytest.importorskip("qiskit")
+    theirs = qiskit.QuantumCircuit(20)
+    if kind == "mcx":
+        theirs.mcx(list(range(19)), 19)
+    elif kind == "mcp":
+        theirs.mcp(1.3, list(range(19)), 19)
+    else:
+        theirs.compose(pytest.importorskip("qiskit.synthesis").adder_qft_d00(10, "fixed"), inplace=True)
+    transpiled = qiskit.transpile(
+        theirs, basis_gates=basis, optimization_level=level, qubits_initially_zero=False
+    )
+    assert is_found(ng.from_qiskit(transpiled))
+
+
+def test_a_linear_ramp_of_angles_is_no_fourier_transform():
+    circuit = ng.Circuit(4)
+    for angle in np.linspace(0, np.pi, 65):
+        circuit.cphase(angle, 0, 1).cphase(angle, 2, 3).rx(np.pi - angle, 1).cz(1, 2)
+    assert not is_found(circuit)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_controlled_angle_is_read_through_changes_of_basis_and_a_swap(seed):
+    angle, *others = np.random.default_rng(seed).uniform(0, np.pi, 4)
+    circuit = ng.Circuit(2).swap(0, 1).rx(others[0], 0).ry(others[1], 1)
+    circuit.cnot(1, 0).ry(-angle / 2, 0).cnot(1, 0).rx(others[2], 1).swap(1, 0).swap(0, 1)
+    assert controlled_angle(circuit.operations) == pytest.approx(angle)

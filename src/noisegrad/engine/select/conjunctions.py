@@ -11,6 +11,8 @@ a probe (probes.py), in two tests. The first is quick, and passes over ordinary 
    for one, turns Z on its target into Z·(1 + Z₁ + Z₂ − Z₁Z₂) / 2.
 2. It goes on to grow many faint terms, whose sum F is like a projector: most of its eigenvalues are 0, and a few are
    near 1. That shows in its *height* √(tr F⁴ / tr F²), which is the size of a typical nonzero eigenvalue.
+
+An AND in Fourier arithmetic escapes those tests, and fourier.py finds it.
 """
 
 from __future__ import annotations
@@ -23,6 +25,7 @@ from itertools import combinations
 
 from noisegrad.circuit import Operation
 from noisegrad.engine.api import Call
+from noisegrad.engine.select.fourier import has_fourier_arithmetic
 from noisegrad.engine.select.probes import PauliSum, Step, noiseless_steps, probe
 
 #: Logic is built from fixed gates, and from rotations by multiples of this angle. Probes start only at those.
@@ -47,6 +50,8 @@ _GROWTH = 1.3
 def has_wide_and(operations: Sequence[Operation], call: Call) -> bool:
     """Whether the circuit computes an AND of many wires, at the call's weights and its first row of inputs."""
     steps = noiseless_steps(operations, call)
+    if has_fourier_arithmetic(step.op for step in steps):
+        return True
     # A probe must pass through the AND before the gates that made its inputs scramble it. It does so in the order in
     # which people write a circuit. A transpiler mixes the two, and they have to be sorted apart again.
     return _finds_an_and(steps[::-1]) or _finds_an_and(_logic_first(steps))
@@ -58,11 +63,10 @@ def _finds_an_and(steps: Sequence[Step]) -> bool:
         if step in explored or not _may_be_logic(step):
             continue
         for string in step.split_strings():
-            if any(_is_boolean(terms) for _, terms in probe(string, steps, start, _MAX_BOOLEAN_TERMS)):
-                terms_by_step = dict(probe(string, steps, start, _MAX_TERMS))
-                if _grows_a_projector(terms_by_step.values()):
-                    return True
-                explored.update(terms_by_step)
+            if not any(_is_boolean(terms) for _, terms in probe(string, steps, start, _MAX_BOOLEAN_TERMS)):
+                continue
+            if _grows_a_projector(probe(string, steps, start, _MAX_TERMS), explored):
+                return True
     return False
 
 
@@ -109,12 +113,14 @@ def _is_boolean(terms: PauliSum) -> bool:
     return len(terms) > 1 and all((z1 & x2 ^ z2 & x1).bit_count() % 2 == 0 for (x1, z1), (x2, z2) in pairs)
 
 
-def _grows_a_projector(history: Iterable[PauliSum]) -> bool:
+def _grows_a_projector(history: Iterable[tuple[Step, PauliSum]], explored: set[Step]) -> bool:
+    """The second test. It adds the steps that it has seen to `explored`, since no other probe need start there."""
     next_size = _MIN_HEIGHT  # no eigenvalue exceeds the summed sizes
-    for terms in history:
+    for step, terms in history:
         faint = {string: coefficient for string, coefficient in terms.items() if abs(coefficient) < _FAINT}
         if _squared_norm(faint) > _MAX_FAINT_SHARE:
             return False
+        explored.add(step)
         size = sum(map(abs, faint.values()))
         if size >= next_size:
             if height(faint) >= _MIN_HEIGHT:
