@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from random_circuits import random_circuit
 
 import noisegrad as ng
 from noisegrad.circuit import paulis
@@ -54,8 +55,9 @@ def test_a_long_ladder_is_wide_and_a_short_one_is_not(gate):
     assert not is_found(ladder(4, GATES[gate]))
 
 
-def test_noise_does_not_hide_an_and():
-    noise = ng.NoiseModel().add("depolarizing", 0.01, after="gates").add("readout", 0.02)
+@pytest.mark.parametrize("channel", ["depolarizing", "over_rotation", "rx"])
+def test_noise_does_not_hide_an_and(channel):
+    noise = ng.NoiseModel().add(channel, 0.03, after="gates").add("readout", 0.02)
     assert is_found(noise.apply(ladder(10, clifford_and_t)))
 
 
@@ -182,3 +184,22 @@ def test_a_controlled_angle_is_read_through_changes_of_basis_and_a_swap(seed):
     circuit = ng.Circuit(2).swap(0, 1).rx(others[0], 0).ry(others[1], 1)
     circuit.cnot(1, 0).ry(-angle / 2, 0).cnot(1, 0).rx(others[2], 1).swap(1, 0).swap(0, 1)
     assert controlled_angle(circuit.operations) == pytest.approx(angle)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_gates_and_channels_on_few_wires_are_no_wide_and(seed):
+    rng = np.random.default_rng(seed)
+    call = Call(Exact(), 1, 1, rng.normal(size=4), inputs=rng.normal(size=2))
+    assert not has_wide_and(random_circuit(rng, 4, 10, inputs=2).operations, call)
+
+
+def test_pooling_by_measurements_is_no_and():
+    rng = np.random.default_rng(0)
+    circuit = ng.Circuit(16)
+    for stride in (1, 2, 4, 8):
+        for wire in range(0, 16, 2 * stride):
+            circuit.ry(rng.normal(), wire).rzz(rng.normal(), wire, wire + stride).h(wire + stride)
+            with circuit.when(circuit.measure(wire + stride)):
+                circuit.rx(rng.normal(), wire).z(wire)
+            circuit.reset(wire + stride)
+    assert not is_found(circuit)

@@ -87,9 +87,10 @@ def _transfer_rows(kind: Kind, parameters: tuple[float, ...]) -> list[list[tuple
 
 def noiseless_steps(operations: Sequence[Operation], call: Call) -> list[Step]:
     """The gates, measurements and resets in time order, at the call's weights and its first row of inputs."""
+    written = (op for op in operations if op.rule is None)  # a rule places coherent errors as gates
     kept = [
         op
-        for op in primitives(operations)
+        for op in primitives(written)
         if op.kind.is_gate or op.kind.uses_bits or (op.kind.is_channel and not op.parameters)
     ]
     values = {"weight": call.weights, "strength": call.strengths, "input": call.inputs}
