@@ -171,6 +171,19 @@ def test_fourier_arithmetic_is_found(kind, basis, level):
     assert is_found(ng.from_qiskit(transpiled))
 
 
+def test_an_approximate_fourier_transform_counts_and_a_narrow_one_does_not():
+    def transform(size, reach):
+        circuit = ng.Circuit(size)
+        for wire in range(size):
+            circuit.h(wire)
+            for other in range(wire + 1, min(wire + reach + 1, size)):
+                circuit.cphase(np.pi / 2 ** (other - wire), other, wire)
+        return circuit
+
+    assert is_found(transform(20, reach=4))
+    assert not is_found(transform(5, reach=4))
+
+
 def test_a_linear_ramp_of_angles_is_no_fourier_transform():
     circuit = ng.Circuit(4)
     for angle in np.linspace(0, np.pi, 65):

@@ -17,8 +17,11 @@ import numpy as np
 
 from noisegrad.circuit import Operation, paulis
 
-#: A carry across seven wires takes this angle, and twice, four and eight times it.
-_FINEST_ANGLE = math.pi / 64
+#: Fourier arithmetic has this angle, and twice, four and eight times it. An approximate transform may drop finer ones.
+_FINEST_ANGLE = math.pi / 16
+
+#: A transform of five or six wires has no more than so many of each, and is too narrow to matter.
+_FEW = 2
 
 #: How far an angle may be from a multiple of that one, as a share of it.
 _ROUNDING = 1e-4
@@ -32,7 +35,7 @@ def has_fourier_arithmetic(operations: Iterable[Operation]) -> bool:
     multiples = (controlled_angle(block) / _FINEST_ANGLE for block in _two_wire_blocks(operations))
     counts = Counter(round(each) for each in multiples if abs(each - round(each)) < _ROUNDING)
     # A linear ramp of angles has those too, but it has three times the finest just as often.
-    return min(counts[1], counts[2], counts[4], counts[8]) > 2 * counts[3]
+    return min(counts[1], counts[2], counts[4], counts[8]) > max(2 * counts[3], _FEW)
 
 
 def controlled_angle(block: list[Operation]) -> float:
