@@ -196,11 +196,34 @@ def wide_and(rng):
     return Known(circuit, ng.Z(result), 1 - 2 * np.prod((1 + (1 - 2 * flip) * np.cos(angles)) / 2))
 
 
+def conserved_charge(rng):
+    """Some 1s spread over a grid of 36 to 64 qubits. Their parity is read with errors, or a probe counts them."""
+    qubits = int(rng.integers(6, 9)) ** 2
+    ones = int(rng.integers(2, 9))
+    circuit = ng.Circuit(qubits + 1)
+    for wire in rng.choice(qubits, ones, replace=False):
+        circuit.x(wire)
+    hop, repulsion = rng.uniform(0.2, 0.8, 2)
+    for edge in ansatz.edges(qubits, "grid") * int(rng.integers(2, 5)):
+        circuit.rxx(hop, *edge).ryy(hop, *edge).rzz(repulsion, *edge)
+
+    if rng.random() < 0.5:
+        decay = rng.uniform(0.002, 0.02)
+        for wire in range(qubits):
+            circuit.amplitude_damping(decay, wire)
+        return Known(circuit, ng.Pauli("Z" * qubits, range(qubits)), (2 * decay - 1) ** ones)
+    coupling = rng.uniform(0.3, 2) / qubits
+    circuit.h(qubits)
+    for wire in range(qubits):
+        circuit.rzz(coupling, wire, qubits)
+    return Known(circuit, ng.X(qubits), np.cos(coupling * (qubits - 2 * ones)))
+
+
 FAMILIES = {
     family.__name__: family
     for family in (
         *(wide_ghz, wide_all_to_all, routed_all_to_all, cluster_echo),
-        *(encoded_ghz, code_rounds, swap_test, wide_and),
+        *(encoded_ghz, code_rounds, swap_test, wide_and, conserved_charge),
     )
 }
 

@@ -16,7 +16,13 @@ def own_estimate(model, *arguments):
 
 @pytest.fixture
 def unchecked(monkeypatch):
-    """A function that gives a model's error without the checks."""
+    """A function that gives a model's error without the audit and the collective check.
+
+    Commuting families and plateaus expose some of the same misses. They are off for the whole test, so that it tests
+    those two.
+    """
+    monkeypatch.setattr(propagation, "commuting_sizes", lambda *_: 0.0)
+    monkeypatch.setattr(accuracy, "_PLATEAU_SHARE", np.inf)
 
     def error(model, *arguments):
         with monkeypatch.context() as patch:
@@ -109,6 +115,7 @@ def test_the_whole_sum_is_unbiased(monkeypatch, padding, unsampled):
     assert standard_errors.min() < (0.15 if unsampled else 0.4) * abs(miss)
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_threads_do_not_change_an_audited_error(monkeypatch):
     monkeypatch.setattr(buckets, "_TERMS_PER_BUCKET", 40)
     monkeypatch.setattr(stage, "_MIN_TASK_TERMS", 100)
@@ -188,3 +195,31 @@ def test_classical_spins_follow_a_collective_circuit_and_leave_a_good_value_alon
     np.testing.assert_array_equal(own_estimate(model).error, unchecked(model))
     mean, standard_error = seen[0]
     assert (abs(mean - exact()) < 3 * standard_error).all() and standard_error.max() < 0.04
+
+
+def hopping_on_a_grid(ones):
+    """An entangled state of 64 qubits with so many 1s, and a spare wire."""
+    circuit = ng.Circuit(65)
+    for wire in range(ones):
+        circuit.x(9 * wire)
+    for edge in ng.ansatz.edges(64, "grid") * 3:
+        circuit.rxx(0.6, *edge).ryy(0.6, *edge).rzz(0.5, *edge)
+    return circuit
+
+
+@pytest.mark.parametrize("threshold", [1e-2, 1e-3, 1e-4, 1e-5])
+def test_a_conserved_parity_under_damping_is_covered(threshold):
+    circuit = hopping_on_a_grid(4)
+    for wire in range(64):
+        circuit.amplitude_damping(0.02, wire)
+    value, error = own_estimate(ng.Model(circuit, ng.Pauli("Z" * 64, range(64)), method=f"pauli:{threshold}"))
+    assert abs(value - 0.96**4) <= error
+
+
+@pytest.mark.parametrize("threshold", [3e-2, 1e-3, 2e-4])
+def test_a_probe_of_a_conserved_charge_is_covered(threshold):
+    circuit = hopping_on_a_grid(6).h(64)
+    for wire in range(64):
+        circuit.rzz(0.035, wire, 64)
+    value, error = own_estimate(ng.Model(circuit, ng.X(64), method=f"pauli:{threshold}"))
+    assert abs(value - np.cos(0.035 * (64 - 2 * 6))) <= error

@@ -3,7 +3,7 @@
 The true error is the sum of the dropped coefficients, each times its string's expectation at the point where it was
 dropped. Those expectations are unknown, so `fitted_error` estimates the sum from statistics of what was dropped. It is
 not a bound: on highly coherent states, such as GHZ states, the dropped terms can add up to far more.
-audit.py and collective.py look for such cases.
+commuting.py, audit.py and collective.py look for such cases.
 
 The weights in the formula were fitted to cover 99% of 1,700 cases from benchmarks/pauli_accuracy.py, which measures
 fresh ones. They describe many terms. A few terms can hide any error, as when each step of an evolution is too small to
@@ -43,6 +43,9 @@ WEIGHTS = Parts(drift=2.0, change=1.5, scatter=0.17, blind=0.7, aligned=0.03, lo
 
 #: The ratio of one threshold to the next. A larger one makes the looser run cheaper, and its change less telling.
 _THRESHOLD_RATIO = 3.0
+
+#: A looser run tells nothing if it keeps more than this share of the terms.
+_PLATEAU_SHARE = 0.6
 
 #: The most tighter thresholds that are tried while terms are few.
 _MAX_TIGHTENINGS = 6
@@ -97,7 +100,7 @@ def truncation_errors(
     """The errors of `result.expectations`, which came from `threshold`. `propagate` repeats the run at another."""
     if not result.dropped_sizes.any():
         return Errors(*np.zeros((2, *result.expectations.shape)))
-    looser = propagate(_THRESHOLD_RATIO * threshold)
+    looser = _looser_run(result, propagate, threshold, len(sums.labels))
     error = fitted_error(result, looser, sums)
 
     few_terms = _FEW_TERMS_PER_COLUMN * min(sums.num_columns, _FEW_COLUMNS) + _FEW_TERMS_PER_STRING * len(
@@ -107,13 +110,34 @@ def truncation_errors(
     for tightening in range(1, _MAX_TIGHTENINGS + 1):
         if tightest.peak_terms >= few_terms or not tightest.dropped_sizes.any():
             break
-        looser = tightest
-        tightest = propagate(threshold / _THRESHOLD_RATIO**tightening)
+        tighter = propagate(threshold / _THRESHOLD_RATIO**tightening)
+        if not _is_on_plateau(tighter, tightest, len(sums.labels)):
+            looser = tightest
+        tightest = tighter
     # By the triangle inequality, through the tightest result.
     gap = _GAP_MARGIN * abs(result.expectations - tightest.expectations)
     error = np.maximum(error, gap + fitted_error(tightest, looser, sums))
     # No string has an expectation beyond ±1.
     return Errors(error, bound=np.minimum(result.dropped_sizes, gap + tightest.dropped_sizes))
+
+
+def _looser_run(
+    result: Truncated, propagate: Callable[[float], Truncated], threshold: float, num_strings: int
+) -> Truncated:
+    """The run at the nearest looser threshold that keeps clearly fewer terms."""
+    while True:
+        threshold *= _THRESHOLD_RATIO
+        looser = propagate(threshold)
+        if threshold * _THRESHOLD_RATIO >= 1 or not _is_on_plateau(result, looser, num_strings):
+            return looser
+
+
+def _is_on_plateau(tighter: Truncated, looser: Truncated, num_strings: int) -> bool:
+    """Whether two runs grew about the same terms from the outputs' strings, so that their agreement says nothing.
+
+    Where all branches are alike, the coefficients are powers of one number, and no threshold between two matters.
+    """
+    return looser.peak_terms - num_strings > _PLATEAU_SHARE * (tighter.peak_terms - num_strings)
 
 
 def within_range(errors: Errors, outputs: np.ndarray, ranges: np.ndarray) -> Errors:

@@ -171,8 +171,10 @@ class Evaluation:
         collective = CollectiveCheck(
             self._schedule, self._state, sums, result.propagation.program, self._budget
         )
+        commuting_sizes = result.propagation.commuting_sizes
         del result  # the other thresholds need the room of its terms
         error, bound = accuracy.truncation_errors(truncated, truncate_at, self._threshold, sums)
+        error = np.where(commuting_sizes > error, bound, error)
         if (error < bound).any():
             error = audit.widened(error, redraw)
             error = collective.widened(error, truncated.expectations, tables)

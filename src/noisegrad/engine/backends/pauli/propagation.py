@@ -15,6 +15,7 @@ from noisegrad.engine.api import NOTHING
 from noisegrad.engine.backends.pauli.accuracy import Truncated, coherence
 from noisegrad.engine.backends.pauli.buckets import Buckets, sort_into_buckets
 from noisegrad.engine.backends.pauli.budget import UNCOUNTED_ELEMENTS, Budget
+from noisegrad.engine.backends.pauli.commuting import commuting_sizes
 from noisegrad.engine.backends.pauli.kernels.losses import evolve_mean_field, rewind_mean_field
 from noisegrad.engine.backends.pauli.kernels.records import DRIFT, SAMPLING_PERIOD, SIZES, SQUARES, Program
 from noisegrad.engine.backends.pauli.losses import NO_LOSSES, Losses
@@ -97,6 +98,8 @@ class Propagation:
         rows: The terms, shaped (terms, words). After `run`, they are those that arrived at the initial state.
         stage_sizes: The number of terms that went into each stage, abandoned ones included.
         work: The picoseconds that the finished stages took, if losses were kept.
+        commuting_sizes: For each label, the summed sizes of the commuting families that were dropped, if terms
+            were drawn.
     """
 
     def __init__(
@@ -109,6 +112,7 @@ class Propagation:
         self._threads = threads
         self.losses = losses
         self.work = 0
+        self.commuting_sizes = np.zeros(losses.num_labels)
         self._num_labels = losses.num_labels
         self._records: list[_Record] = []  # since the last checkpoint
         self._checkpoints: list[_Checkpoint] = []
@@ -227,8 +231,12 @@ class Propagation:
     ) -> tuple[_Frontier, _Record]:
         """Run the next stage and sort its results. If a bucket outgrows the cache, sort for half the stage instead."""
         buckets, stage, max_steps, growth = frontier
-        run = StageRun(stage, program, buckets, self.losses, growth)
+        losses = self.losses.new_part()
+        run = StageRun(stage, program, buckets, losses, growth)
         chunks = run.forward(budget, buckets.rows, taped, self._threads)
+        if self._num_labels:
+            self.losses.add(losses)
+            self.commuting_sizes += commuting_sizes(losses, self._schedule.layout)
         if run.abandoned:
             frontier = self._sort(budget, [buckets.rows], stage.first, len(stage.steps) // 2, _MAX_GROWTH)
             return frontier, _Record(None, frontier.buckets.destinations)
