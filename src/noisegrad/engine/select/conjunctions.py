@@ -34,7 +34,7 @@ _ANGLE_ROUNDING = 1e-6
 
 # The terms at which a probe ends, in the first test and in the second.
 _MAX_BOOLEAN_TERMS = 12
-_MAX_TERMS = 600
+_MAX_TERMS = 2000
 
 #: A term is faint below this size, which it takes an AND of six wires to reach.
 _FAINT = 0.02
