@@ -164,7 +164,7 @@ def test_an_accuracy_ends_within_the_tolerance(monkeypatch):
 def test_a_tolerance_that_cannot_be_met_is_refused_with_the_weights(choices, no_witness):
     choices(lambda error, weight: Boastful(claim=0.04) if error >= 0.04 else out_of_reach())
     task = ng.CustomTask(TASK.circuit, ng.Z(0), lambda z: 30 * z)
-    with pytest.raises(UnfinishedTraining, match=r"final cost is .* ± 1\.2.*tolerance 0\.05") as refusal:
+    with pytest.raises(UnfinishedTraining, match=r"final cost is .* ± 2\.4.*tolerance 0\.05") as refusal:
         ng.train(task, init=START, steps=3, tolerance=0.05)
     np.testing.assert_allclose(refusal.value.training.weights, ng.train(task, init=START, steps=3).weights)
 
