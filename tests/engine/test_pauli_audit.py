@@ -22,7 +22,7 @@ def unchecked(monkeypatch):
     those two.
     """
     monkeypatch.setattr(propagation, "commuting_sizes", lambda *_: 0.0)
-    monkeypatch.setattr(accuracy, "_PLATEAU_SHARE", np.inf)
+    monkeypatch.setattr(accuracy, "_is_on_plateau", lambda *_: False)
 
     def error(model, *arguments):
         with monkeypatch.context() as patch:
@@ -223,3 +223,16 @@ def test_a_probe_of_a_conserved_charge_is_covered(threshold):
         circuit.rzz(0.035, wire, 64)
     value, error = own_estimate(ng.Model(circuit, ng.X(64), method=f"pauli:{threshold}"))
     assert abs(value - np.cos(0.035 * (64 - 2 * 6))) <= error
+
+
+@pytest.mark.parametrize("threshold", [3e-2, 1e-3, 1e-4])
+def test_a_sum_of_two_probes_is_covered(threshold):
+    """The mean of two probes, each on its own copy of the system."""
+    system = hopping_on_a_grid(6).h(64)
+    for wire in range(64):
+        system.rzz(0.02, wire, 64)
+    circuit = ng.Circuit(130)
+    for op in system.operations:
+        circuit.append(op).append(op._replace(wires=tuple(wire + 65 for wire in op.wires)))
+    value, error = own_estimate(ng.Model(circuit, (ng.X(64) + ng.X(129)) / 2, method=f"pauli:{threshold}"))
+    assert abs(value - np.cos(0.02 * (64 - 2 * 6))) <= error

@@ -103,7 +103,13 @@ def test_the_error_is_at_least_the_change_from_a_looser_threshold():
 
     def result(expectation, drift):
         return accuracy.Truncated(
-            np.array([[expectation]]), np.ones(1), np.ones(1), np.full(1, 1e-8), np.array([drift]), 10**6
+            np.array([[expectation]]),
+            np.ones(1),
+            np.ones(1),
+            np.full(1, 1e-8),
+            np.array([drift]),
+            np.zeros(1),
+            10**6,
         )
 
     assert accuracy.fitted_error(result(0.5, 0), result(0.4, 0), OneString) > 0.1

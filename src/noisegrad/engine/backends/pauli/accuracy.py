@@ -47,6 +47,9 @@ _THRESHOLD_RATIO = 3.0
 #: A looser run tells nothing if it keeps more than this share of the terms.
 _PLATEAU_SHARE = 0.6
 
+#: Nor does it if its values differ by no more than this share.
+_SAME_VALUE = 1e-9
+
 #: The most tighter thresholds that are tried while terms are few.
 _MAX_TIGHTENINGS = 6
 
@@ -76,6 +79,7 @@ class Truncated(NamedTuple):
         dropped_sizes: For each column, the summed sizes of the dropped coefficients.
         dropped_squares: Their summed squares, times `coherence`.
         drift: For each column, the mean field's guess at the expectation of all dropped terms.
+        commuting_sizes: For each column, the part of `dropped_sizes` in commuting families, if terms were drawn.
         peak_terms: The most terms that any stage started with.
     """
 
@@ -84,6 +88,7 @@ class Truncated(NamedTuple):
     dropped_sizes: np.ndarray
     dropped_squares: np.ndarray
     drift: np.ndarray
+    commuting_sizes: np.ndarray
     peak_terms: int
 
 
@@ -118,13 +123,15 @@ def truncation_errors(
     gap = _GAP_MARGIN * abs(result.expectations - tightest.expectations)
     error = np.maximum(error, gap + fitted_error(tightest, looser, sums))
     # No string has an expectation beyond ±1.
-    return Errors(error, bound=np.minimum(result.dropped_sizes, gap + tightest.dropped_sizes))
+    bound = np.minimum(result.dropped_sizes, gap + tightest.dropped_sizes)
+    is_refuted = np.maximum(result.commuting_sizes, tightest.commuting_sizes) > error
+    return Errors(np.where(is_refuted, bound, error), bound)
 
 
 def _looser_run(
     result: Truncated, propagate: Callable[[float], Truncated], threshold: float, num_strings: int
 ) -> Truncated:
-    """The run at the nearest looser threshold that keeps clearly fewer terms."""
+    """The run at the nearest looser threshold that is clearly another."""
     while True:
         threshold *= _THRESHOLD_RATIO
         looser = propagate(threshold)
@@ -133,10 +140,12 @@ def _looser_run(
 
 
 def _is_on_plateau(tighter: Truncated, looser: Truncated, num_strings: int) -> bool:
-    """Whether two runs grew about the same terms from the outputs' strings, so that their agreement says nothing.
+    """Whether two runs have about the same terms, or differ only in terms that add 0. Their agreement says nothing.
 
     Where all branches are alike, the coefficients are powers of one number, and no threshold between two matters.
     """
+    if np.allclose(tighter.expectations, looser.expectations, rtol=_SAME_VALUE, atol=0):
+        return True
     return looser.peak_terms - num_strings > _PLATEAU_SHARE * (tighter.peak_terms - num_strings)
 
 

@@ -7,47 +7,44 @@ to that, however entangled it is. So if the dropped part of such a *commuting fa
 that error is refuted, and only the proven bound is left.
 
 In such a family, an even number of the three pairs among any three strings anticommute. Among ordinary dropped terms
-that holds about half of the time, unless they hardly ever share a wire.
+that share a wire, it holds far less often. So a family shows as a long run of *even* triples among the terms that were
+drawn, in the order in which they were dropped.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from noisegrad.engine.backends.pauli.kernels.records import HASH_MULTIPLIER, SIZES
+from noisegrad.engine.backends.pauli.kernels.records import HASH_MULTIPLIER
 from noisegrad.engine.backends.pauli.keys import KeyLayout
 from noisegrad.engine.backends.pauli.losses import Losses
 
-#: The fewest triples of drawn terms from which a family can be told.
-_MIN_TRIPLES = 20
-
-#: In a family, at least this share of the triples is even, and this share of the strings have a wire in common.
-_MIN_EVEN_SHARE = 0.9
-_MIN_OVERLAP_SHARE = 0.9
+#: So many even triples in a row make a family.
+_MIN_TRIPLES = 28
 
 #: The lower bit of each letter in a word.
 _LOW_BITS = 0x5555555555555555
 
 
 def commuting_sizes(losses: Losses, layout: KeyLayout) -> np.ndarray:
-    """For each label, the summed sizes of the terms that one stage dropped if they are such a family, and else 0."""
-    keys = losses.draws().keys
-    if len(keys) < _MIN_TRIPLES:
+    """For each label, the summed sizes of the terms that one stage dropped from such families."""
+    draws = losses.draws()
+    if len(draws.keys) < _MIN_TRIPLES:
         return np.zeros(losses.num_labels)
-    labels = layout.labels(keys)
-    order = np.lexsort((keys[:, 0] * HASH_MULTIPLIER, labels))  # at random within each label
-    strings = keys[order] & layout.letter_masks
+    labels = layout.labels(draws.keys)
+    order = np.lexsort(
+        (draws.keys[:, 0] * HASH_MULTIPLIER, draws.next_steps, labels)
+    )  # at random within a step
+    strings = draws.keys[order] & layout.letter_masks
     labels = labels[order]
 
     first, second, third = strings[:-2], strings[1:-1], strings[2:]
-    is_triple = labels[:-2] == labels[2:]
-    is_even = ~_anticommute(first ^ second, first ^ third)
-    overlaps = (_support(first) & _support(second)).any(axis=1)
-    triples, even, overlapping = (
-        np.bincount(labels[:-2], is_triple & holds, losses.num_labels) for holds in (True, is_even, overlaps)
-    )
-    is_family = (even >= _MIN_EVEN_SHARE * triples) & (overlapping >= _MIN_OVERLAP_SHARE * triples)
-    return np.where(is_family & (triples >= _MIN_TRIPLES), losses.by_label[:, SIZES], 0.0)
+    share_a_wire = (_support(first) & _support(second) & _support(third)).any(axis=1)
+    is_odd = _anticommute(first ^ second, first ^ third)
+    runs = np.cumsum((share_a_wire & is_odd) | (labels[:-2] != labels[2:]))
+    is_in_family = np.bincount(runs, share_a_wire)[runs] >= _MIN_TRIPLES
+    sizes = abs(draws.weights[order][2:]) * (is_in_family & share_a_wire)
+    return np.bincount(labels[2:], sizes, losses.num_labels)
 
 
 def _anticommute(first: np.ndarray, second: np.ndarray) -> np.ndarray:

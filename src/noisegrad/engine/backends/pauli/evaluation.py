@@ -154,7 +154,10 @@ class Evaluation:
             return _Result(propagation, self._expectations(propagation, tables))
 
         def truncate_at(threshold: float) -> accuracy.Truncated:
-            propagation, expectations = propagate(threshold)
+            # A looser run drops only what the main one shows better, and so needs no draws.
+            propagation, expectations = propagate(
+                threshold, SCREENING.seed if threshold < self._threshold else None
+            )
             return propagation.truncated(expectations)
 
         def redraw(columns: np.ndarray, seed: int) -> Draws:
@@ -171,10 +174,8 @@ class Evaluation:
         collective = CollectiveCheck(
             self._schedule, self._state, sums, result.propagation.program, self._budget
         )
-        commuting_sizes = result.propagation.commuting_sizes
         del result  # the other thresholds need the room of its terms
         error, bound = accuracy.truncation_errors(truncated, truncate_at, self._threshold, sums)
-        error = np.where(commuting_sizes > error, bound, error)
         if (error < bound).any():
             error = audit.widened(error, redraw)
             error = collective.widened(error, truncated.expectations, tables)

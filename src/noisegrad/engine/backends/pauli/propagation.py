@@ -98,8 +98,6 @@ class Propagation:
         rows: The terms, shaped (terms, words). After `run`, they are those that arrived at the initial state.
         stage_sizes: The number of terms that went into each stage, abandoned ones included.
         work: The picoseconds that the finished stages took, if losses were kept.
-        commuting_sizes: For each label, the summed sizes of the commuting families that were dropped, if terms
-            were drawn.
     """
 
     def __init__(
@@ -112,7 +110,7 @@ class Propagation:
         self._threads = threads
         self.losses = losses
         self.work = 0
-        self.commuting_sizes = np.zeros(losses.num_labels)
+        self._commuting_sizes = np.zeros(losses.num_labels)
         self._num_labels = losses.num_labels
         self._records: list[_Record] = []  # since the last checkpoint
         self._checkpoints: list[_Checkpoint] = []
@@ -195,6 +193,7 @@ class Propagation:
             dropped_sizes=losses[:, SIZES],
             dropped_squares=losses[:, SQUARES] * coherence(program.entries, depth),
             drift=losses[:, DRIFT],
+            commuting_sizes=self._commuting_sizes,
             peak_terms=max([len(self.rows), *self.stage_sizes]),
         )
 
@@ -236,7 +235,7 @@ class Propagation:
         chunks = run.forward(budget, buckets.rows, taped, self._threads)
         if self._num_labels:
             self.losses.add(losses)
-            self.commuting_sizes += commuting_sizes(losses, self._schedule.layout)
+            self._commuting_sizes += commuting_sizes(losses, self._schedule.layout)
         if run.abandoned:
             frontier = self._sort(budget, [buckets.rows], stage.first, len(stage.steps) // 2, _MAX_GROWTH)
             return frontier, _Record(None, frontier.buckets.destinations)
