@@ -197,7 +197,7 @@ def wide_and(rng):
 
 
 def conserved_charge(rng):
-    """Some 1s spread over a grid of 36 to 64 qubits. Their parity is read with errors, or a probe counts them."""
+    """Some 1s spread over a grid of 36 to 64 qubits. Their parity is read after damping, or a probe counts them."""
     qubits = int(rng.integers(6, 9)) ** 2
     ones = int(rng.integers(2, 9))
     circuit = ng.Circuit(qubits + 1)

@@ -20,10 +20,10 @@ from noisegrad.circuit import Operation, paulis
 #: Fourier arithmetic has this angle, and twice, four and eight times it. An approximate transform may drop finer ones.
 _FINEST_ANGLE = math.pi / 16
 
-#: A transform of five or six wires has no more than so many of each, and is too narrow to matter.
+#: A transform of five or six wires has no more than so many rotations by the finest angle, and is too narrow to matter.
 _FEW = 2
 
-#: How far an angle may be from a multiple of that one, as a share of it.
+#: How far an angle may be from a multiple of the finest, as a share of the finest.
 _ROUNDING = 1e-4
 
 _YY = paulis.matrix("YY")

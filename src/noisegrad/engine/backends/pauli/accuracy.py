@@ -131,7 +131,7 @@ def truncation_errors(
 def _looser_run(
     result: Truncated, propagate: Callable[[float], Truncated], threshold: float, num_strings: int
 ) -> Truncated:
-    """The run at the nearest looser threshold that is clearly another."""
+    """The run at the nearest looser threshold that is not on a plateau with `result`."""
     while True:
         threshold *= _THRESHOLD_RATIO
         looser = propagate(threshold)

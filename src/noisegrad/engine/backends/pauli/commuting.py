@@ -1,7 +1,7 @@
 """Find dropped terms that could all push the value the same way.
 
 Many small rotations or dampings can turn one string P into P·(1 + g·Q₁)·(1 + g·Q₂)·…, where the Q commute. That happens
-to a parity under readout error, and to a probe that is coupled to many qubits. The terms of a high order are tiny, but
+to a parity under readout error, and to a qubit that is coupled to many others. The terms of a high order are tiny, but
 they are many, and one state can give them all the same sign. Any state with a large, definite value of ΣQ comes close
 to that, however entangled it is. So if the dropped part of such a *commuting family* is larger than the fitted error,
 that error is refuted, and only the proven bound is left.
@@ -32,9 +32,8 @@ def commuting_sizes(losses: Losses, layout: KeyLayout) -> np.ndarray:
     if len(draws.keys) < _MIN_TRIPLES:
         return np.zeros(losses.num_labels)
     labels = layout.labels(draws.keys)
-    order = np.lexsort(
-        (draws.keys[:, 0] * HASH_MULTIPLIER, draws.next_steps, labels)
-    )  # at random within a step
+    # By label, then by step, and at random within a step.
+    order = np.lexsort((draws.keys[:, 0] * HASH_MULTIPLIER, draws.next_steps, labels))
     strings = draws.keys[order] & layout.letter_masks
     labels = labels[order]
 
