@@ -372,3 +372,26 @@ def test_the_error_covers_a_state_that_small_steps_freeze(steps, bond):
     exact = ng.Model(circuit, [ng.Z(wire) for wire in range(4, 8)])
     values, errors = exact.using(ng.MPS(bond)).estimate(cross_check=False)
     assert (abs(values - exact()) <= errors).all()
+
+
+@pytest.mark.parametrize("letter", "XZ")
+def test_a_long_string_is_read_with_lopsided_readout_errors(letter):
+    """The readout errors make 2⁸⁰ Pauli strings of it. Each pair of wires is in the state cos θ |00⟩ + sin θ |11⟩."""
+    rates = np.random.default_rng(0).uniform(0, [0.004, 0.02], (80, 2))
+    circuit = ng.Circuit(80)
+    (theta,) = circuit.weights(1)
+    for wire in range(0, 80, 2):
+        circuit.ry(2 * theta, wire).cnot(wire, wire + 1)
+    for wire in range(80):
+        circuit.readout_error(*rates[wire], wire)
+
+    def truth(theta):
+        scales = (1 - rates.sum(axis=1)).reshape(40, 2)
+        shifts = (rates[:, 1] - rates[:, 0]).reshape(40, 2)
+        both, one = (np.sin(2 * theta), 0) if letter == "X" else (1, np.cos(2 * theta))
+        return np.prod(both * scales.prod(1) + one * (scales * shifts[:, ::-1]).sum(1) + shifts.prod(1))
+
+    model = ng.Model(circuit, ng.Pauli(letter * 80, range(80)), method="mps:4")
+    value, gradient = model.value_and_grad([0.7])
+    assert value == pytest.approx(truth(0.7), rel=1e-10)
+    assert gradient[0] == pytest.approx((truth(0.70001) - truth(0.69999)) / 2e-5, rel=1e-5)

@@ -2,7 +2,8 @@
 
 A term of an observable is a product of factors, each a table of Pauli coefficients. Usually it is expanded into Pauli
 strings. But a projector on n wires has 2ⁿ strings, whose sum loses the digits of a tiny value. A product of one-wire
-factors is then read from probabilities instead, each wire in the eigenbasis of its factor.
+factors is then read from probabilities instead, each wire in the eigenbasis of its factor. A matrix product state can
+read such a product directly, as one number.
 
 Letters are numbers here: 0 to 3 stand for I, X, Y and Z.
 """
@@ -13,7 +14,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, reduce
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -44,6 +45,14 @@ class Measurements(Protocol):
 
         A wire in `eigenbases` is measured in the basis of that matrix's columns.
         """
+
+
+@runtime_checkable
+class ReadsProducts(Protocol):
+    """Measurements for which any product of one-wire operators costs no more than a Pauli string."""
+
+    def product(self, operators: Mapping[int, np.ndarray]) -> int:
+        """The slot for the product of these 2×2 matrices, each on its wire."""
 
 
 def decompose(requests: Sequence[Request], measurements: Measurements, readout: ReadoutErrors) -> Readings:
@@ -103,11 +112,20 @@ class _Decomposition:
 
         one_wire_each = bool(factors) and all(table.ndim == 1 for _, table in factors)
         if one_wire_each and (precise or num_strings > _MAX_STRINGS):
-            self._add_from_probabilities(term.coefficient, factors, column)
+            self._add_product(term, factors, column)
         elif num_strings > _MAX_STRINGS * max([table.size for _, table in factors], default=1):
             self._add_with_widest_factor_expanded(term, column, precise)
         else:
             self._add_from_strings(term.coefficient, factors, wires, letters, column)
+
+    def _add_product(self, term: Term, factors: list[Factor], column: int) -> None:
+        """Add a term whose factors have one wire each. `factors` are those, with constant readout errors folded in."""
+        is_constant = not any(map(self._readout.is_symbolic, term.wires))
+        if is_constant and isinstance(self._measurements, ReadsProducts):
+            operators = {wire: np.tensordot(table, paulis.MATRICES, 1) for (wire,), table in factors}
+            self.coefficients.append((column, self._measurements.product(operators), term.coefficient))
+        else:
+            self._add_from_probabilities(term.coefficient, factors, column)
 
     def _add_with_widest_factor_expanded(self, term: Term, column: int, precise: bool) -> None:
         widest = max(term.factors, key=lambda factor: len(factor.wires))

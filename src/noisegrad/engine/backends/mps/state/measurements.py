@@ -102,6 +102,12 @@ class ChainMeasurements:
         self._mixed_raw.append((span, 0.5 ** len(operators)))
         return span
 
+    def product(self, operators: Mapping[int, np.ndarray]) -> int:
+        (slot,) = self._add_table(list(operators), [[self._number_of(each)] for each in operators.values()])
+        mixed_value = math.prod(np.trace(each).real / 2 for each in operators.values())
+        self._mixed_raw.append((slice(slot, slot + 1), mixed_value))
+        return slot
+
     def graph(self) -> Graph:
         """All that has been asked for."""
         num_prefixes = [1, *map(len, self._prefixes)]
@@ -123,10 +129,14 @@ class ChainMeasurements:
     def _projectors(self, eigenbasis: np.ndarray | None) -> Sequence[int]:
         if eigenbasis is None:
             return _OUTCOMES
-        first = self._operator_numbers.setdefault(eigenbasis.tobytes(), len(self._operators))
-        if first == len(self._operators):
-            self._operators += [np.outer(vector, vector.conj()) for vector in eigenbasis.T]
-        return first, first + 1
+        return [self._number_of(np.outer(vector, vector.conj())) for vector in eigenbasis.T]
+
+    def _number_of(self, operator: np.ndarray) -> int:
+        """The number of a 2×2 matrix among the operators, to which it is added if it is new."""
+        number = self._operator_numbers.setdefault(operator.astype(complex).tobytes(), len(self._operators))
+        if number == len(self._operators):
+            self._operators.append(operator)
+        return number
 
     def _add_table(self, wires: Sequence[int], operators: Sequence[Sequence[int]]) -> range:
         """The slots for every product with one of `operators[j]` on `wires[j]`. The last wire varies fastest."""
