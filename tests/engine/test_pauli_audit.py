@@ -7,7 +7,7 @@ import pytest
 from engine_circuits import mean_z, ring
 
 import noisegrad as ng
-from noisegrad.engine.backends.pauli import accuracy, audit, buckets, collective, propagation, stage
+from noisegrad.engine.backends.pauli import accuracy, audit, buckets, collective, outputs, propagation, stage
 
 
 def own_estimate(model, *arguments):
@@ -18,9 +18,10 @@ def own_estimate(model, *arguments):
 def unchecked(monkeypatch):
     """A function that gives a model's error without the audit and the collective check.
 
-    Commuting families and plateaus expose some of the same misses. They are off for the whole test, so that it tests
-    those two.
+    The rules for commuting families, plateaus and long strings cover some of the same misses. They are off for the
+    whole test, so that it tests those two.
     """
+    monkeypatch.setattr(outputs, "_MAX_WIRES_OF_A_SHORT_STRING", np.inf)
     monkeypatch.setattr(propagation, "commuting_sizes", lambda *_: 0.0)
     monkeypatch.setattr(accuracy, "_is_on_plateau", lambda *_: False)
 
@@ -76,8 +77,8 @@ def test_a_ghz_state_behind_a_cluster_state_is_covered(unchecked):
 
 
 def test_only_the_outputs_and_samples_that_miss_are_widened(unchecked):
-    outputs = [ng.Z(0) @ ng.Z(40), all_x(64), ng.X(5)]
-    model = ng.Model(dephasing_ghz(64, 3.0, tilt=None), outputs, method="pauli:1e-4")
+    observables = [ng.Z(0) @ ng.Z(40), all_x(64), ng.X(5)]
+    model = ng.Model(dephasing_ghz(64, 3.0, tilt=None), observables, method="pauli:1e-4")
     tilts = np.zeros((20, 1))
     tilts[[3, 18]] = 0.2
     values, errors = own_estimate(model, None, tilts)

@@ -73,6 +73,60 @@ def test_the_drift_is_the_whole_error_where_the_state_stays_a_product(truncated,
     assert result.expectations[0, 0] + result.drift[0] == pytest.approx(exact(weights), abs=1e-12)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_mean_field_is_exact_while_wires_keep_their_partners(monkeypatch, seed):
+    fields = []
+    evolve = propagation.evolve_mean_field
+
+    def spy(steps, program, pairs):
+        evolve(steps, program, pairs)
+        fields.append(program.bloch.copy())
+
+    monkeypatch.setattr(propagation, "evolve_mean_field", spy)
+    rng = np.random.default_rng(seed)
+    circuit = ng.Circuit(6)
+    for _ in range(8):
+        for pair in rng.permuted([[0, 3], [1, 2], [4, 5]], axis=1).tolist():
+            circuit.ry(rng.normal(), pair[0]).cnot(*pair).amplitude_damping(0.1, pair[1])
+            circuit.rxx(rng.normal(), *pair).rz(rng.normal(), pair[0])
+    exact = ng.Model(circuit, [letter(wire) for wire in range(6) for letter in (ng.X, ng.Z, ng.Y)])
+    exact.using("pauli:0").estimate(cross_check=False)
+    found = fields[0].reshape(-1, 4)[:6, 1:]
+    np.testing.assert_allclose(np.sort(found, axis=0), np.sort(exact().reshape(6, 3), axis=0), atol=1e-12)
+
+
+def hopping(side, ones, steps):
+    """Some 1s hop on a square grid, which keeps their number."""
+    circuit = ng.Circuit(side**2)
+    for wire in ones:
+        circuit.x(wire)
+    for edge in ng.ansatz.edges(side**2, "grid") * steps:
+        circuit.rxx(0.67, *edge).ryy(0.67, *edge).rzz(0.3, *edge)
+    return circuit
+
+
+def test_the_drift_covers_a_probe_that_counts_a_conserved_charge(monkeypatch):
+    monkeypatch.setattr(propagation, "commuting_sizes", lambda *_: 0.0)
+    monkeypatch.setattr(accuracy, "_is_on_plateau", lambda *_: False)
+    circuit = ng.Circuit(50).h(49) + hopping(7, [3, 20, 33], steps=4)
+    for wire in range(49):
+        circuit.rzz(0.02, wire, 49)
+    value, error = ng.Model(circuit, ng.X(49), method="pauli:3e-3").estimate(cross_check=False)
+    assert 0.2 < abs(value - np.cos(0.02 * 43)) < error
+
+
+def test_long_strings_count_in_full(monkeypatch):
+    """Each string is a parity without one wire. Readout error shrinks its norm far more than its value."""
+    monkeypatch.setattr(propagation, "commuting_sizes", lambda *_: 0.0)
+    strings = [ng.Pauli("Z" * 63, np.delete(range(64), wire).tolist()) for wire in range(64)]
+    noise = ng.NoiseModel().add("readout", (0.01, 0.04))
+    model = ng.Model(hopping(8, [3, 20, 45], steps=6), sum(strings) / 64, noise, method="pauli:3e-3")
+    zero, one = 1 - 2 * 0.01, 2 * 0.04 - 1  # the mean that is read from each
+    truth = (61 * zero**60 * one**3 + 3 * zero**61 * one**2) / 64
+    value, error = model.estimate(cross_check=False)
+    assert 0.1 < abs(value - truth) < error
+
+
 @pytest.mark.parametrize(("unsampled", "tolerance"), [(10**9, 1e-9), (0, 0.1)])
 def test_gates_conserve_the_squares_whether_or_not_losses_are_sampled(
     truncated, monkeypatch, unsampled, tolerance

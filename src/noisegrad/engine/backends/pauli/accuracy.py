@@ -5,6 +5,10 @@ dropped. Those expectations are unknown, so `fitted_error` estimates the sum fro
 not a bound: on highly coherent states, such as GHZ states, the dropped terms can add up to far more.
 commuting.py, audit.py and collective.py look for such cases.
 
+Nor does the formula hold for an output's long strings, such as a parity of dozens of wires. Each of those wires adds a
+little through its readout error, damping or phase, and in a state with a symmetry all add the same. So such strings
+count in full, and only the bound can narrow their error.
+
 The weights in the formula were fitted to cover 99% of 1,700 cases from benchmarks/pauli_accuracy.py, which measures
 fresh ones. They describe many terms. A few terms can hide any error, as when each step of an evolution is too small to
 branch. But a few are also cheap, so `truncation_errors` then tries tighter thresholds until there are many.
@@ -125,7 +129,8 @@ def truncation_errors(
     # No string has an expectation beyond ±1.
     bound = np.minimum(result.dropped_sizes, gap + tightest.dropped_sizes)
     is_refuted = np.maximum(result.commuting_sizes, tightest.commuting_sizes) > error
-    return Errors(np.where(is_refuted, bound, error), bound)
+    # The value of a long string could be anywhere from −1 to 1.
+    return Errors(np.where(is_refuted, bound, error + 2 * sums.long_extents), bound)
 
 
 def _looser_run(

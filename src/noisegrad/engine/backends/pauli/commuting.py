@@ -16,14 +16,11 @@ from __future__ import annotations
 import numpy as np
 
 from noisegrad.engine.backends.pauli.kernels.records import HASH_MULTIPLIER
-from noisegrad.engine.backends.pauli.keys import KeyLayout
+from noisegrad.engine.backends.pauli.keys import KeyLayout, count_bits, support
 from noisegrad.engine.backends.pauli.losses import Losses
 
 #: So many even triples in a row make a family.
 _MIN_TRIPLES = 28
-
-#: The lower bit of each letter in a word.
-_LOW_BITS = 0x5555555555555555
 
 
 def commuting_sizes(losses: Losses, layout: KeyLayout) -> np.ndarray:
@@ -38,7 +35,7 @@ def commuting_sizes(losses: Losses, layout: KeyLayout) -> np.ndarray:
     labels = labels[order]
 
     first, second, third = strings[:-2], strings[1:-1], strings[2:]
-    share_a_wire = (_support(first) & _support(second) & _support(third)).any(axis=1)
+    share_a_wire = (support(first) & support(second) & support(third)).any(axis=1)
     is_odd = _anticommute(first ^ second, first ^ third)
     runs = np.cumsum((share_a_wire & is_odd) | (labels[:-2] != labels[2:]))
     is_in_family = np.bincount(runs, share_a_wire)[runs] >= _MIN_TRIPLES
@@ -48,11 +45,4 @@ def commuting_sizes(losses: Losses, layout: KeyLayout) -> np.ndarray:
 
 def _anticommute(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """For each row of two arrays of strings, whether they differ on an odd number of the wires that both act on."""
-    differ = _support(first) & _support(second) & _support(first ^ second)
-    bits = np.unpackbits(np.bitwise_xor.reduce(differ, axis=1).view(np.uint8))
-    return bits.reshape(-1, 64).sum(axis=1) % 2 == 1
-
-
-def _support(strings: np.ndarray) -> np.ndarray:
-    """A bit for each wire on which a string is not the identity."""
-    return (strings | strings >> 1) & _LOW_BITS
+    return count_bits(support(first) & support(second) & support(first ^ second)) % 2 == 1

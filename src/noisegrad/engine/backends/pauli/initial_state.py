@@ -95,7 +95,7 @@ class InitialState:
                 d_row[parameters] += _prepared_table_backward(op, row[parameters], d_prepared)
 
     def bloch_vectors(self, tables: np.ndarray) -> np.ndarray:
-        """The four letters' expectations on each wire, averaged over the samples, as kernels/losses.py takes them."""
+        """The four letters' expectations on each wire, averaged over the samples, for kernels/mean_field.py."""
         entries = self._table_starts[:, None] + np.outer(self._letter_strides, range(4))
         if not self.num_entries:
             return np.zeros(entries.size)

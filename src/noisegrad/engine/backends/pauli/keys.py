@@ -18,6 +18,19 @@ import numpy as np
 
 from noisegrad.engine.backends.pauli.kernels.records import HASH_MULTIPLIER
 
+#: The lower bit of each letter in a word.
+_LOW_BITS = 0x5555555555555555
+
+
+def support(strings: np.ndarray) -> np.ndarray:
+    """A bit for each wire on which a string is not the identity. The strings are keys with only their letters."""
+    return (strings | strings >> 1) & _LOW_BITS
+
+
+def count_bits(words: np.ndarray) -> np.ndarray:
+    """The number of set bits in each row."""
+    return np.bitwise_count(words.view(np.uint64)).sum(axis=1)
+
 
 class KeyLayout:
     """The layout for these wires, in this order, and for so many labels.

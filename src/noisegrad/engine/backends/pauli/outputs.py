@@ -12,7 +12,7 @@ import numpy as np
 
 from noisegrad._util.memory import readable
 from noisegrad.circuit import Observable, Output, PauliExpectations, Probabilities, paulis
-from noisegrad.engine.backends.pauli.keys import KeyLayout
+from noisegrad.engine.backends.pauli.keys import KeyLayout, count_bits, support
 from noisegrad.engine.backends.pauli.lowering import LETTER_ORDER
 from noisegrad.errors import TooLargeError
 
@@ -34,6 +34,9 @@ _I_AND_Z = [0, 2]
 
 #: A term of so many strings, such as a projector, has a small norm for the size of its value.
 _STRINGS_OF_A_WIDE_TERM = 16
+
+#: A string on more wires than this is *long*. The fitted error (accuracy.py) does not hold for such strings.
+_MAX_WIRES_OF_A_SHORT_STRING = 12
 
 
 def measured_wires(outputs: Sequence[Output], memory: float) -> set[int]:
@@ -79,6 +82,7 @@ class PauliSums:
         squared_norms: For each sum, Σ coefficient².
         wide_extents: The same as `extents`, for the terms alone that have many strings each.
         wide_squared_norms: Likewise for `squared_norms`.
+        long_extents: The same as `extents`, for the long strings alone.
     """
 
     def __init__(self, outputs: Sequence[Output], layout: KeyLayout) -> None:
@@ -111,6 +115,8 @@ class PauliSums:
         ).T
         self.wide_extents = np.minimum(extents / self._scales, self.extents)
         self.wide_squared_norms = squared_norms / self._scales**2
+        is_long = count_bits(support(self.keys & layout.letter_masks)) > _MAX_WIRES_OF_A_SHORT_STRING
+        self.long_extents = np.bincount(self.labels, abs(self.coefficients) * is_long, len(sums))
 
     def outputs(self, expectations: np.ndarray) -> np.ndarray:
         """The outputs, from the expectations of the sums."""

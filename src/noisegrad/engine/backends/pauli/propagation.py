@@ -16,7 +16,7 @@ from noisegrad.engine.backends.pauli.accuracy import Truncated, coherence
 from noisegrad.engine.backends.pauli.buckets import Buckets, sort_into_buckets
 from noisegrad.engine.backends.pauli.budget import UNCOUNTED_ELEMENTS, Budget
 from noisegrad.engine.backends.pauli.commuting import commuting_sizes
-from noisegrad.engine.backends.pauli.kernels.losses import evolve_mean_field, rewind_mean_field
+from noisegrad.engine.backends.pauli.kernels.mean_field import Pairs, evolve_mean_field, rewind_mean_field
 from noisegrad.engine.backends.pauli.kernels.records import DRIFT, SAMPLING_PERIOD, SIZES, SQUARES, Program
 from noisegrad.engine.backends.pauli.losses import NO_LOSSES, Losses
 from noisegrad.engine.backends.pauli.schedule import Schedule, Stage
@@ -213,11 +213,13 @@ class Propagation:
 
     def _with_mean_field(self, initial_bloch: np.ndarray) -> Program:
         """The program with the mean field's history, and its Bloch vectors at the end of the circuit."""
-        program = self.program
-        history = np.empty(self._schedule.history_size)
-        bloch = initial_bloch.copy()
-        evolve_mean_field(self._schedule.steps, program.deltas, program.entries, bloch, history)
-        return program._replace(bloch_history=history, bloch=bloch, seed=self.losses.seed or 0)
+        program = self.program._replace(
+            bloch_history=np.empty(self._schedule.history_size),
+            bloch=initial_bloch.copy(),
+            seed=self.losses.seed or 0,
+        )
+        evolve_mean_field(self._schedule.steps, program, Pairs.unpaired(len(initial_bloch) // 4))
+        return program
 
     def _sampling_bound(self, num_terms: int) -> float:
         """The size from which a dropped coefficient is sure to be counted."""

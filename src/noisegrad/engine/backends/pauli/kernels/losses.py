@@ -1,14 +1,9 @@
 """Take stock of the dropped terms, for the error estimate in accuracy.py.
 
 Three *losses* are summed for each label: the sizes of the dropped coefficients, their squares, and the *drift*, which
-is each dropped coefficient times a guess at its string's expectation.
+is each dropped coefficient times its string's expectation in the mean field (mean_field.py).
 
-The guess is a mean field: the state is taken to stay a product of single wires, each with a *Bloch vector* of the four
-expectations ⟨I⟩, ⟨X⟩, ⟨Z⟩ and ⟨Y⟩. An array `bloch` holds them for all wires. The wire whose letter starts at bit p of
-a key has its four numbers from index 2p. `evolve_mean_field` runs first, from the start of the circuit to its end, and
-keeps a history. As the terms then travel back, the Bloch vectors are restored from it.
-
-Guessing costs far more than dropping. So where terms are many, a dropped coefficient c is counted only with the
+That guess costs far more than dropping. So where terms are many, a dropped coefficient c is counted only with the
 probability min(1, |c| / bound), and is weighted by the inverse of that probability. The sizes give a proven bound, so
 they alone are summed in full.
 
@@ -32,6 +27,7 @@ from noisegrad.engine.backends.pauli.kernels.intrinsics import (
     put,
     shift_right,
 )
+from noisegrad.engine.backends.pauli.kernels.mean_field import bloch_index, expectation_before, restore_bloch
 from noisegrad.engine.backends.pauli.kernels.records import (
     DRAW_COEFFICIENT,
     DRAW_EXTRA_WORDS,
@@ -46,7 +42,7 @@ from noisegrad.engine.backends.pauli.kernels.records import (
     Program,
 )
 from noisegrad.engine.backends.pauli.kernels.workspace import Workspace
-from noisegrad.engine.runtime.jit import LANES, element_at, inlined, kernel, trailing_zeros
+from noisegrad.engine.runtime.jit import LANES, element_at, inlined, trailing_zeros
 
 #: Passed in place of a delta for a term that is dropped at the end of a stage. No delta is this large.
 _NO_DELTA = 64
@@ -64,58 +60,6 @@ def scramble(word: int) -> int:
 def uniform(random_word: int) -> float:
     """A number strictly between 0 and 1, from the high bits of a word."""
     return (shift_right(random_word, 24) + 0.5) / 2.0**40
-
-
-@inlined
-def _bloch_index(step: Any, k: int) -> int:
-    """Where `bloch` holds number k of the step's own Bloch vectors: letter k & 3 of its wire k >> 2."""
-    return 2 * step.places[k >> 2] + (k & 3)
-
-
-@inlined
-def _expectation_before(step: Any, history: np.ndarray, code: int) -> float:
-    """The mean field's expectation of a code on the step's wires, just before the step's block."""
-    product = 1.0
-    for wire in range(step.num_wires):
-        letter = (code >> (2 * (step.num_wires - 1 - wire))) & 3
-        product *= element_at(history, step.history_start + 4 * wire + letter)
-    return product
-
-
-@kernel
-def evolve_mean_field(
-    steps: np.ndarray, deltas: np.ndarray, entries: np.ndarray, bloch: np.ndarray, history: np.ndarray
-) -> None:
-    """Take `bloch` from the start of the circuit to its end, and fill in the `history`."""
-    for index in range(len(steps) - 1, -1, -1):
-        step = steps[index]
-        if index and steps[index - 1].history_start == step.history_start:
-            continue  # a block with two steps acts once
-        for k in range(4 * step.num_wires):
-            put(history, step.history_start + k, element_at(bloch, _bloch_index(step, k)))
-        for k in range(4 * step.num_wires):
-            # This letter on this wire, with the identity on the block's other wires.
-            code = (k & 3) << (2 * (step.num_wires - 1 - (k >> 2)))
-            expectation = 0.0
-            for entry in range(code << step.class_bits, (code + 1) << step.class_bits):
-                delta = element_at(deltas, step.deltas_start + entry)
-                if delta >= 0:
-                    factor = element_at(entries, step.entries_start + entry)
-                    expectation += factor * _expectation_before(step, history, code ^ delta)
-            put(bloch, _bloch_index(step, k), expectation)
-
-
-@inlined
-def _restore_bloch(step: Any, history: np.ndarray, bloch: np.ndarray) -> None:
-    for k in range(4 * step.num_wires):
-        put(bloch, _bloch_index(step, k), element_at(history, step.history_start + k))
-
-
-@kernel
-def rewind_mean_field(steps: np.ndarray, history: np.ndarray, bloch: np.ndarray) -> None:
-    """Take `bloch` back in time past some steps."""
-    for step in steps:
-        _restore_bloch(step, history, bloch)
 
 
 @inlined
@@ -241,7 +185,7 @@ def count_dropped_cells(
     if num_sampled:
         # A cell has no key of its own, so its leader's stands in, with the step's wires taken out of the product.
         for k in range(4 * step.num_wires):
-            put(workspace.bloch, _bloch_index(step, k), 1.0)
+            put(workspace.bloch, bloch_index(step, k), 1.0)
     for j in range(num_sampled):
         cell = element_at(sampled_cells, j)
         leader_slot = element_at(workspace.active, cell >> class_bits)
@@ -249,7 +193,7 @@ def count_dropped_cells(
         member = cell & ((1 << class_bits) - 1)
         delta = element_at(program.deltas, step.deltas_start + (leader_code << class_bits) + member)
         coefficient = element_at(workspace.cell_dropped, cell)
-        expectation = _expectation_before(step, program.bloch_history, leader_code ^ delta)
+        expectation = expectation_before(step, program.bloch_history, leader_code ^ delta)
         _count_sampled_term(program, workspace, leader_slot, coefficient, expectation)
         if len(draws):
             urn = _offer_to_urn(program, workspace, draws, leader_slot, delta, coefficient, next_step)
@@ -257,4 +201,4 @@ def count_dropped_cells(
                 for touched in range(step.num_touched):
                     flips_start = step.flips_start + (touched << (2 * step.num_wires))
                     draws[urn, step.touched_words[touched]] ^= element_at(program.flips, flips_start + delta)
-    _restore_bloch(step, program.bloch_history, workspace.bloch)
+    restore_bloch(step, program.bloch_history, workspace.bloch)

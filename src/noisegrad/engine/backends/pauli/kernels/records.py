@@ -107,7 +107,7 @@ STEP = np.dtype(
 class Program(NamedTuple):
     """The tables that the steps refer to, with the numbers of one set of weights.
 
-    The last five matter only if the error is wanted; losses.py explains them.
+    The last five matter only if the error is wanted; losses.py and mean_field.py explain them.
 
     Attributes:
         deltas: For each block, the delta of each entry, or −1 past a class's last member. After those comes each
