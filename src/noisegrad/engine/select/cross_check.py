@@ -5,7 +5,8 @@ states have little entanglement, which is where a matrix product state is at its
 are linear in a tiny amplitude, which Pauli propagation gets right. So the result of one method, the *claim*, is set
 beside those of the others, its *witnesses*. The exact method and trajectories are witnesses too, where they fit.
 
-hearing.py weighs them. This module says which claims need that, and which rows of a large batch get it.
+hearing.py runs them, and testimony.py weighs what they say. This module says which claims need that, and which rows of
+a large batch get it.
 """
 
 from __future__ import annotations

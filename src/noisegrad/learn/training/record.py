@@ -140,7 +140,9 @@ class Training(Shown):
             f"median {', '.join(medians)}",
         ]
         if num_unchecked := self.labels.get("evidence", []).count("heuristic"):
-            facts.append(f"the errors of {num_unchecked} run(s) are unchecked")
+            facts.append(
+                f"the errors of {num_unchecked} run(s) are unchecked, so see if a tighter simulation agrees"
+            )
         return f"<Training: {'; '.join(facts + self.notes)}>"
 
 
