@@ -28,7 +28,7 @@ from noisegrad.engine.backends.pauli import costs
 from noisegrad.engine.backends.pauli.budget import MIN_WORKSPACE, Budget
 from noisegrad.engine.backends.pauli.initial_state import InitialState
 from noisegrad.engine.backends.pauli.kernels.paths import Branches, follow_paths, weigh_branches
-from noisegrad.engine.backends.pauli.losses import Draws
+from noisegrad.engine.backends.pauli.losses import Draws, Lottery
 from noisegrad.engine.backends.pauli.propagation import Propagation
 from noisegrad.engine.backends.pauli.schedule import Schedule
 
@@ -58,6 +58,9 @@ class _Round(NamedTuple):
 
 SCREENING = _Round(seed=1, significance=2.0, share=0.4, min_paths=1024)
 _DECIDING = _Round(seed=2, significance=4.0, share=1.5, min_paths=8192)
+
+#: The second round draws so many times as many terms. In a chemistry ansatz, only a few in a hundred have a value.
+_DECIDING_URN_SCALE = 8
 
 #: The most paths from one draw. With more, the choice of the draws would be the larger noise.
 _MAX_PATHS_PER_DRAW = 128
@@ -111,18 +114,19 @@ class Audit:
         self._losses = propagation.losses
         self._propagation_work = propagation.work
 
-    def widened(self, errors: np.ndarray, redraw: Callable[[np.ndarray, int], Draws]) -> np.ndarray:
+    def widened(self, errors: np.ndarray, redraw: Callable[[np.ndarray, Lottery], Draws]) -> np.ndarray:
         """The errors, shaped (samples, columns), raised wherever the audit refutes them.
 
         Args:
-            redraw: Given a mask of the columns and a seed, it propagates those columns again for new draws.
+            redraw: Given a mask of the columns and a lottery, it propagates those columns again for new draws.
         """
         is_suspect = (
             np.count_nonzero(self._needed_errors(self._losses.draws(), SCREENING) > errors, axis=0) > 0
         )
         if not is_suspect.any():
             return errors
-        return np.maximum(errors, self._needed_errors(redraw(is_suspect, _DECIDING.seed), _DECIDING))
+        draws = redraw(is_suspect, Lottery.among(is_suspect, _DECIDING.seed, _DECIDING_URN_SCALE))
+        return np.maximum(errors, self._needed_errors(draws, _DECIDING))
 
     def _needed_errors(self, draws: Draws, round_: _Round) -> np.ndarray:
         """The errors that the significant sums call for, shaped (samples, columns), with 0 where there are none."""

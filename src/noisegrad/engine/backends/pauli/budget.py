@@ -142,9 +142,10 @@ class Budget:
     @contextmanager
     def thread_state(self, key_words: int, num_losses: int) -> Iterator[ThreadState]:
         """Borrow a state that no other thread is using."""
-        try:
+        state = None
+        with suppress(IndexError):
             state = self._idle_states.pop()
-        except IndexError:
+        if state is None or len(state.workspace.losses) != num_losses:
             state = ThreadState(self.workspace(MIN_WORKSPACE, key_words, num_losses), np.empty(0, np.int64))
         yield state
         self._idle_states.append(state)

@@ -24,7 +24,7 @@ from noisegrad.engine.backends.pauli.audit import SCREENING, Audit
 from noisegrad.engine.backends.pauli.budget import Budget
 from noisegrad.engine.backends.pauli.collective import CollectiveCheck
 from noisegrad.engine.backends.pauli.initial_state import InitialState
-from noisegrad.engine.backends.pauli.losses import NO_LOSSES, Draws, Losses
+from noisegrad.engine.backends.pauli.losses import NO_LOSSES, Draws, Losses, Lottery
 from noisegrad.engine.backends.pauli.outputs import PauliSums
 from noisegrad.engine.backends.pauli.propagation import Propagation
 from noisegrad.engine.backends.pauli.schedule import Schedule
@@ -144,12 +144,12 @@ class Evaluation:
         tables = self._tables(job)
         bloch = self._state.bloch_vectors(tables)
 
-        def start(threshold: float, seed: int | None) -> Propagation:
-            losses = Losses(sums.num_columns, self._schedule.layout.num_words, seed)
+        def start(threshold: float, lottery: Lottery) -> Propagation:
+            losses = Losses(lottery, self._schedule.layout.num_words)
             return self._new_propagation(job, threshold, losses=losses)
 
         def propagate(threshold: float, seed: int | None = None) -> _Result:
-            propagation = start(threshold, seed)
+            propagation = start(threshold, Lottery.among(np.ones(sums.num_columns, bool), seed))
             propagation.run(self._budget, bloch=bloch)
             return _Result(propagation, self._expectations(propagation, tables))
 
@@ -160,8 +160,8 @@ class Evaluation:
             )
             return propagation.truncated(expectations)
 
-        def redraw(columns: np.ndarray, seed: int) -> Draws:
-            propagation = start(self._threshold, seed)
+        def redraw(columns: np.ndarray, lottery: Lottery) -> Draws:
+            propagation = start(self._threshold, lottery)
             propagation.rows = propagation.rows[columns[sums.labels]]
             propagation.run(self._budget, bloch=bloch)
             return propagation.losses.draws()

@@ -39,29 +39,46 @@ class Draws(NamedTuple):
     probabilities: np.ndarray
 
 
-class Losses:
-    """The losses of a propagation, or of a part of one.
+class Lottery(NamedTuple):
+    """How dropped terms are drawn. Each label has urns of its own, so that one which drops little is not crowded out.
 
-    Args:
-        num_labels: The number of output columns, or 0 to keep nothing.
-        seed: Decides which dropped terms are drawn. With None, none are.
+    Attributes:
+        seed: Decides which terms are drawn. With None, none are.
+        num_urns: In all.
+        first_urns: For each label, the first of its urns. Labels share urns only if there are too few.
+        urns_each: The urns of one label, a power of two.
+    """
+
+    seed: int | None
+    num_urns: int
+    first_urns: np.ndarray
+    urns_each: int
+
+    @classmethod
+    def among(cls, takes_part: np.ndarray, seed: int | None, scale: int = 1) -> Lottery:
+        """One for the labels in this mask, with so many times the usual number of urns."""
+        num_shares = 1 << (int(takes_part.sum()) - 1).bit_length()
+        num_urns = scale * min(max(_URNS_PER_LABEL * num_shares, _MIN_URNS), _MAX_URNS)
+        urns_each = max(num_urns // num_shares, 1)
+        return cls(seed, num_urns, (np.cumsum(takes_part) - 1) * urns_each % num_urns, urns_each)
+
+
+class Losses:
+    """The losses of a propagation, or of a part of one. A lottery without labels keeps nothing.
 
     Attributes:
         sums: The losses of each label, and then the summed sizes in each urn.
         urns: The term that leads in each urn, shaped (urns, words).
     """
 
-    def __init__(self, num_labels: int, key_words: int, seed: int | None = None) -> None:
-        self.num_labels = num_labels
-        self.seed = seed
+    def __init__(self, lottery: Lottery, key_words: int) -> None:
+        self.lottery = lottery
+        self.num_labels = len(lottery.first_urns)
         self._key_words = key_words
-        num_urns = 0
-        if num_labels:
-            power_of_two = 1 << (_URNS_PER_LABEL * num_labels - 1).bit_length()
-            num_urns = min(max(power_of_two, _MIN_URNS), _MAX_URNS)
-        # The sums have one length with or without a seed, since all runs of a call share their workspaces.
-        self.sums = np.zeros(LOSSES_PER_LABEL * num_labels + num_urns)
-        self.urns = np.zeros((0 if seed is None else num_urns, key_words + DRAW_EXTRA_WORDS), np.int64)
+        # The sums have one length with or without a seed, so that most runs of a call can share their workspaces.
+        self.sums = np.zeros(LOSSES_PER_LABEL * self.num_labels + lottery.num_urns)
+        num_urns = 0 if lottery.seed is None else lottery.num_urns
+        self.urns = np.zeros((num_urns, key_words + DRAW_EXTRA_WORDS), np.int64)
 
     @property
     def by_label(self) -> np.ndarray:
@@ -70,7 +87,7 @@ class Losses:
 
     def new_part(self) -> Losses:
         """Empty losses of the same shape, for a thread to fill. If nothing is kept, all can share this object."""
-        return Losses(self.num_labels, self._key_words, self.seed) if self.num_labels else self
+        return Losses(self.lottery, self._key_words) if self.num_labels else self
 
     def add(self, part: Losses) -> None:
         """Take in the losses of a part."""
@@ -94,4 +111,4 @@ class Losses:
 
 
 #: For propagations whose error is not wanted.
-NO_LOSSES = Losses(0, 0)
+NO_LOSSES = Losses(Lottery(None, 0, np.empty(0, np.int64), 0), 0)

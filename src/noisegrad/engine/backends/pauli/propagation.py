@@ -122,7 +122,7 @@ class Propagation:
             taped: Whether to keep what `backward` needs.
             bloch: The Bloch vectors of the initial state, if losses are kept.
         """
-        program = self._with_mean_field(bloch) if self._num_labels else self.program
+        program = self._for_losses(bloch) if self._num_labels else self.program
         frontier = self._sort(budget, [self.rows.ravel()], 0, len(self._schedule.steps), growth=1.0)
         tape_bytes = 0
         largest_bound = 0.0
@@ -211,12 +211,15 @@ class Propagation:
         )
         return _RECORD_BYTES + matrices + small_rows + records
 
-    def _with_mean_field(self, initial_bloch: np.ndarray) -> Program:
-        """The program with the mean field's history, and its Bloch vectors at the end of the circuit."""
+    def _for_losses(self, initial_bloch: np.ndarray) -> Program:
+        """The program with what the losses need: the lottery, and the mean field at the end of the circuit."""
+        lottery = self.losses.lottery
         program = self.program._replace(
             bloch_history=np.empty(self._schedule.history_size),
             bloch=initial_bloch.copy(),
-            seed=self.losses.seed or 0,
+            seed=lottery.seed or 0,
+            first_urns=lottery.first_urns,
+            urns_each=lottery.urns_each,
         )
         evolve_mean_field(self._schedule.steps, program, Pairs.unpaired(len(initial_bloch) // 4))
         return program

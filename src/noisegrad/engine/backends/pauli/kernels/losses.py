@@ -7,8 +7,8 @@ That guess costs far more than dropping. So where terms are many, a dropped coef
 probability min(1, |c| / bound), and is weighted by the inverse of that probability. The sizes give a proven bound, so
 they alone are summed in full.
 
-Some of the counted terms are *drawn* for the audit. A hash of its key sends each term to one of several *urns*, and
-gives it a random priority. An urn keeps the term of the highest priority, which picks each in proportion to its size
+Some of the counted terms are *drawn* for the audit. A hash of its key sends each term to one of its label's *urns*,
+and gives it a random priority. An urn keeps the term of the highest priority, which picks each in proportion to its size
 (Efraimidis and Spirakis's weighted reservoir sampling). That term stands for all that went to its urn, whose summed
 sizes follow the labels' losses in the same array. The winner does not depend on the order of the terms, and a bucket
 that is run a second time changes nothing.
@@ -63,12 +63,16 @@ def uniform(random_word: int) -> float:
 
 
 @inlined
-def _first_loss(program: Program, workspace: Workspace, slot: int) -> int:
-    """Where the losses start that belong to the label of the key in `slot`."""
+def _label(program: Program, workspace: Workspace, slot: int) -> int:
     last = program.key_words - 1
     last_word = element_at(workspace.keys, last * len(workspace.coefficients) + slot)
-    label = shift_right(last_word & ~element_at(program.letter_masks, last), program.label_shift)
-    return LOSSES_PER_LABEL * label
+    return shift_right(last_word & ~element_at(program.letter_masks, last), program.label_shift)
+
+
+@inlined
+def _first_loss(program: Program, workspace: Workspace, slot: int) -> int:
+    """Where the losses start that belong to the label of the key in `slot`."""
+    return LOSSES_PER_LABEL * _label(program, workspace, slot)
 
 
 @inlined
@@ -110,7 +114,7 @@ def _offer_to_urn(
     """Let a sampled term compete in its urn. If it wins, it is stored with the key in `slot`.
 
     Args:
-        draws: Shaped (urns, words), where the number of urns is a power of two.
+        draws: Shaped (urns, words).
         delta: Tells apart the terms that share `slot`.
         next_step: The step of this stage that the term would have gone through next.
 
@@ -120,7 +124,8 @@ def _offer_to_urn(
     next_step += program.first_step
     place = (program.seed << 48) + (next_step << 8) + delta
     random_word = scramble(element_at(workspace.keys, slot) ^ (place * HASH_MULTIPLIER))
-    urn = random_word & (len(draws) - 1)
+    first_urn = element_at(program.first_urns, _label(program, workspace, slot))
+    urn = first_urn + (random_word & (program.urns_each - 1))
     size = _weighted_size(program, coefficient)
     workspace.losses[len(workspace.losses) - len(draws) + urn] += size
 

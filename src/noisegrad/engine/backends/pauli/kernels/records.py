@@ -107,7 +107,7 @@ STEP = np.dtype(
 class Program(NamedTuple):
     """The tables that the steps refer to, with the numbers of one set of weights.
 
-    The last five matter only if the error is wanted; losses.py and mean_field.py explain them.
+    The last seven matter only if the error is wanted; losses.py and mean_field.py explain them.
 
     Attributes:
         deltas: For each block, the delta of each entry, or −1 past a class's last member. After those comes each
@@ -124,6 +124,8 @@ class Program(NamedTuple):
         sampling_bounds: A dropped term is counted if it exceeds the bound whose turn it is. The last is the largest.
         first_step: The number of this stage's first step in the schedule.
         seed: Decides which dropped terms are drawn.
+        first_urns: For each label, the first of the urns that its terms are drawn in.
+        urns_each: How many urns each label has, a power of two.
     """
 
     deltas: np.ndarray
@@ -139,6 +141,8 @@ class Program(NamedTuple):
     sampling_bounds: np.ndarray = np.empty(0)
     first_step: int = 0
     seed: int = 0
+    first_urns: np.ndarray = np.empty(0, np.int64)
+    urns_each: int = 0
 
     @property
     def row_words(self) -> int:
