@@ -219,11 +219,32 @@ def conserved_charge(rng):
     return Known(circuit, ng.X(qubits), np.cos(coupling * (qubits - 2 * ones)))
 
 
+def coupled_cluster(rng):
+    """Small double excitations of four electrons in 14 to 18 orbitals, each written as eight Pauli rotations."""
+    qubits = int(rng.integers(14, 19))
+    circuit = ng.Circuit(qubits).x(0).x(1).x(2).x(3)
+    for amplitude in rng.normal(0, 10 ** rng.uniform(-1.6, -0.8), rng.integers(20, 60)):
+        add_double_excitation(
+            circuit,
+            amplitude,
+            [*rng.choice(4, 2, replace=False), *(4 + rng.choice(qubits - 4, 2, replace=False))],
+        )
+    occupation = ng.Z(int(rng.choice(circuit.operations[-1].wires)))
+    return Known(circuit, occupation, ng.Model(circuit, occupation)())
+
+
+def add_double_excitation(circuit, amplitude, wires):
+    """Move the two 1s on the first two of these wires to the other two, with this amplitude."""
+    words = ["XXXY", "XXYX", "XYXX", "YXXX", "YYYX", "YYXY", "YXYY", "XYYY"]
+    for word, sign in zip(words, [1, 1, -1, -1, -1, -1, 1, 1]):
+        circuit.pauli_rotation(sign * amplitude / 4, word, wires)
+
+
 FAMILIES = {
     family.__name__: family
     for family in (
         *(wide_ghz, wide_all_to_all, routed_all_to_all, cluster_echo),
-        *(encoded_ghz, code_rounds, swap_test, wide_and, conserved_charge),
+        *(encoded_ghz, code_rounds, swap_test, wide_and, conserved_charge, coupled_cluster),
     )
 }
 

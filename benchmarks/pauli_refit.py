@@ -52,7 +52,6 @@ def fit():
         ratios = [log_ratios(table, weights_of(logarithms)) for table in tables]
         return np.mean([np.mean(np.maximum((1 - TARGET_COVERAGE) * x, -TARGET_COVERAGE * x)) for x in ratios])
 
-    best = scipy.optimize.minimize(
-        objective, np.log(accuracy.WEIGHTS[:-1]), method="Powell", bounds=[(-7, 3)] * 6
-    )
+    start = np.log(accuracy.WEIGHTS[:-1])
+    best = scipy.optimize.minimize(objective, start, method="Powell", bounds=[(-7, 3)] * len(start))
     return accuracy.Parts(*map(float, weights_of(best.x)))

@@ -142,11 +142,9 @@ def fine_steps(rng):
 
 def excitations(rng):
     circuit = ng.Circuit(8).x(0).x(1).x(2).x(3)
-    words = ["XXXY", "XXYX", "XYXX", "YXXX", "YYYX", "YYXY", "YXYY", "XYYY"]
     for angle in rng.normal(0, 0.08, rng.integers(8, 25)):
         wires = [*rng.choice(4, 2, replace=False), *(4 + rng.choice(4, 2, replace=False))]
-        for word, sign in zip(words, [1, 1, -1, -1, -1, -1, 1, 1]):
-            circuit.pauli_rotation(sign * angle, word, wires)
+        pauli_coherent.add_double_excitation(circuit, 4 * angle, wires)
     return circuit
 
 

@@ -151,3 +151,16 @@ def test_the_plan_counts_the_averages_of_wide_outputs():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert model.plan.memory / 2 < peak < 1.2 * model.plan.memory
+
+
+@pytest.mark.parametrize("count", [128, 512])
+def test_errors_cover_a_population_that_has_nearly_decayed(count):
+    """Each row of the batch repeats the experiment with other random numbers."""
+    circuit = ng.Circuit(1)
+    circuit.rx(circuit.inputs(1)[0], 0)
+    for _ in range(7):
+        circuit.amplitude_damping(0.5, 0)
+    model = ng.Model(circuit, ng.Z(0), method=ng.Trajectories(count))
+    values, errors = model.estimate(None, np.full((500, 1), np.pi))
+    misses = abs(values - (1 - 2 * 0.5**7))
+    assert np.mean(misses <= errors) >= 0.95 and (misses <= 2 * errors).all()

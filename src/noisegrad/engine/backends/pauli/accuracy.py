@@ -36,6 +36,7 @@ class Parts(NamedTuple):
     change: Any
     scatter: Any
     blind: Any
+    hidden: Any
     aligned: Any
     loss: Any
     heavy_loss: Any
@@ -43,7 +44,9 @@ class Parts(NamedTuple):
 
 #: `benchmarks/tolerance.py families --refit` fits these anew. On its small circuits most come out smaller, and
 #: `blind` and `loss` near 0. The larger ones stay, since a miss does more harm than a wide error.
-WEIGHTS = Parts(drift=2.0, change=1.5, scatter=0.17, blind=0.7, aligned=0.03, loss=0.37, heavy_loss=0.63)
+WEIGHTS = Parts(
+    drift=2.0, change=1.5, scatter=0.17, blind=0.7, hidden=1.8, aligned=0.03, loss=0.37, heavy_loss=0.63
+)
 
 #: The ratio of one threshold to the next. A larger one makes the looser run cheaper, and its change less telling.
 _THRESHOLD_RATIO = 3.0
@@ -85,6 +88,7 @@ class Truncated(NamedTuple):
         drift: For each column, the mean field's guess at the expectation of all dropped terms.
         commuting_sizes: For each column, the part of `dropped_sizes` in commuting families, if terms were drawn.
         peak_terms: The most terms that any stage started with.
+        is_near_stabilizer: Whether the state stays near an entangled stabilizer state (stabilizers.py).
     """
 
     expectations: np.ndarray
@@ -94,6 +98,7 @@ class Truncated(NamedTuple):
     drift: np.ndarray
     commuting_sizes: np.ndarray
     peak_terms: int
+    is_near_stabilizer: bool = False
 
 
 class Errors(NamedTuple):
@@ -190,6 +195,9 @@ def error_parts(result: Truncated, looser: Truncated, sums: PauliSums) -> Parts:
     blindness = (dropped / np.maximum(dropped + result.arrived_squares, np.finfo(float).tiny)) ** 4
     blind = blindness * scatter
 
+    # Hidden: near an entangled stabilizer state, groups of terms add up where the mean field cannot see them.
+    hidden = result.is_near_stabilizer * scatter
+
     # Aligned: the strings of a long sum often lose alike, as on a regular lattice. Their errors then grow with their
     # number, like the extent, and not with its root.
     lost_share = dropped / np.maximum(sums.squared_norms, 1)  # only an empty sum has a norm below 1
@@ -204,17 +212,21 @@ def error_parts(result: Truncated, looser: Truncated, sums: PauliSums) -> Parts:
     loss = np.maximum(sums.extents * lost_share, sums.wide_extents * wide_share)
     heavy_loss = np.maximum(sums.extents * lost_share**3, sums.wide_extents * wide_share**3)
 
-    return Parts(drift, change, scatter, blind, aligned, loss, heavy_loss)
+    return Parts(drift, change, scatter, blind, hidden, aligned, loss, heavy_loss)
 
 
-def coherence(entries: np.ndarray, depth: float) -> float:
-    """How many times the dropped squares count, given the blocks' entries and the mixing steps on an average wire.
+def branch_sizes(entries: np.ndarray) -> np.ndarray:
+    """The sizes of those of the blocks' entries that branch off a new string."""
+    return abs(entries[abs(entries) < _MAX_BRANCH])
+
+
+def coherence(branches: np.ndarray, depth: float) -> float:
+    """How many times the dropped squares count, given the `branch_sizes` and the mixing steps on an average wire.
 
     Small rotations drop the same string again and again. If m equal pieces c are dropped, their sum has the square
     m²c², where the tally has only mc². Here m is the number of this circuit's rotations that make up a usual angle.
     It is at least 1, and at most the number of layers.
     """
-    branches = abs(entries[abs(entries) < _MAX_BRANCH])
     squares = branches @ branches
     if not squares:
         return 1.0

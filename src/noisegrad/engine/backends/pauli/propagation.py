@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from noisegrad.engine.api import NOTHING
-from noisegrad.engine.backends.pauli.accuracy import Truncated, coherence
+from noisegrad.engine.backends.pauli.accuracy import Truncated, branch_sizes, coherence
 from noisegrad.engine.backends.pauli.buckets import Buckets, sort_into_buckets
 from noisegrad.engine.backends.pauli.budget import UNCOUNTED_ELEMENTS, Budget
 from noisegrad.engine.backends.pauli.commuting import commuting_sizes
@@ -20,6 +20,7 @@ from noisegrad.engine.backends.pauli.kernels.mean_field import Pairs, evolve_mea
 from noisegrad.engine.backends.pauli.kernels.records import DRIFT, SAMPLING_PERIOD, SIZES, SQUARES, Program
 from noisegrad.engine.backends.pauli.losses import NO_LOSSES, Losses
 from noisegrad.engine.backends.pauli.schedule import Schedule, Stage
+from noisegrad.engine.backends.pauli.stabilizers import is_near_entangled_stabilizer_state
 from noisegrad.engine.backends.pauli.stage import StageRun
 from noisegrad.engine.runtime.jit import LANES
 
@@ -111,6 +112,7 @@ class Propagation:
         self.losses = losses
         self.work = 0
         self._commuting_sizes = np.zeros(losses.num_labels)
+        self._is_near_stabilizer = False
         self._num_labels = losses.num_labels
         self._records: list[_Record] = []  # since the last checkpoint
         self._checkpoints: list[_Checkpoint] = []
@@ -191,10 +193,11 @@ class Propagation:
             expectations,
             arrived_squares=np.bincount(labels, coefficients**2, self._num_labels),
             dropped_sizes=losses[:, SIZES],
-            dropped_squares=losses[:, SQUARES] * coherence(program.entries, depth),
+            dropped_squares=losses[:, SQUARES] * coherence(branch_sizes(program.entries), depth),
             drift=losses[:, DRIFT],
             commuting_sizes=self._commuting_sizes,
             peak_terms=max([len(self.rows), *self.stage_sizes]),
+            is_near_stabilizer=self._is_near_stabilizer,
         )
 
     @property
@@ -221,7 +224,13 @@ class Propagation:
             first_urns=lottery.first_urns,
             urns_each=lottery.urns_each,
         )
-        evolve_mean_field(self._schedule.steps, program, Pairs.unpaired(len(initial_bloch) // 4))
+        by_wire = initial_bloch.reshape(-1, 4)
+        pairs = Pairs.unpaired(len(by_wire))
+        evolve_mean_field(self._schedule.steps, program, pairs)
+        wires = [place // 2 for place in self._schedule.layout.places.values()]
+        self._is_near_stabilizer = is_near_entangled_stabilizer_state(
+            branch_sizes(program.entries), by_wire[wires], pairs.forgotten[0]
+        )
         return program
 
     def _sampling_bound(self, num_terms: int) -> float:

@@ -30,6 +30,9 @@ _CHUNK_SHARE = 1 / 16
 
 _MAX_PAIRS_AT_ONCE = 128
 
+#: A sample is taken to miss at most so many times its own variance. A tiny probability thus keeps a tiny error.
+_MAX_UNDERSTATEMENT = 15.0
+
 
 class SampleRows(NamedTuple):
     """Some samples of one or more runs.
@@ -184,7 +187,7 @@ class ConeSimulation:
             self.kicks.backward(kicks, d_operators, totals.d_noise, totals.edges)
         if not self.random:
             return num_samples * simulator.seconds
-        self._add_unseen_noise(rows, kicks, num_pairs, totals)
+        self._add_unseen_noise(rows, kicks, num_pairs, simulator.preserves_norm, totals)
         return num_samples * simulator.seconds * 2 * num_pairs
 
     @property
@@ -314,7 +317,9 @@ class ConeSimulation:
             results.raw, d_angles, results.d_kick_operators, d_jump_probabilities, d_preparations, *truncation
         )
 
-    def _add_unseen_noise(self, rows: SampleRows, kicks: KickValues, num_pairs: int, totals: Totals) -> None:
+    def _add_unseen_noise(
+        self, rows: SampleRows, kicks: KickValues, num_pairs: int, is_unitary: bool, totals: Totals
+    ) -> None:
         """Record what the trajectories' own scatter cannot show."""
         columns = self._readings.columns
         squared_ranges = self._readings.squared_ranges
@@ -330,8 +335,15 @@ class ConeSimulation:
         any_error = 1.0 if self._mixed_start else np.minimum(expected_errors, 1)
         totals.squared_noise_bounds[:, columns] += squared_ranges * any_error**2
 
-        # A jump may be too rare to have been seen at all, so the variance of about one more is added.
-        unseen_jumps = np.minimum(expected_jumps, 1 / num_pairs)
+        # After strong damping, what is left of a population sits in a few rare trajectories. A sample with too few of
+        # those is off, and understates its own variance too.
+        if not is_unitary:
+            variances = totals.variances[:, columns]
+            rare_variances = squared_ranges * any_error**2 / (16 * num_pairs)
+            totals.variances[:, columns] += np.minimum(rare_variances, _MAX_UNDERSTATEMENT * variances)
+
+        # A jump or a starting state may be too rare to have been seen, so the variance of about one more is added.
+        unseen_jumps = np.minimum(expected_jumps + self._mixed_start, 1 / num_pairs)
         totals.variances[:, columns] += squared_ranges * unseen_jumps**2 * num_pairs / 4
 
 

@@ -8,10 +8,10 @@ probability min(1, |c| / bound), and is weighted by the inverse of that probabil
 they alone are summed in full.
 
 Some of the counted terms are *drawn* for the audit. A hash of its key sends each term to one of its label's *urns*,
-and gives it a random priority. An urn keeps the term of the highest priority, which picks each in proportion to its size
-(Efraimidis and Spirakis's weighted reservoir sampling). That term stands for all that went to its urn, whose summed
-sizes follow the labels' losses in the same array. The winner does not depend on the order of the terms, and a bucket
-that is run a second time changes nothing.
+and gives it a random priority. An urn keeps the term of the highest priority, which picks each in proportion to its
+size (Efraimidis and Spirakis's weighted reservoir sampling). That term stands for all that went to its urn, whose
+summed sizes follow the labels' losses in the same array. The winner does not depend on the order of the terms, and a
+bucket that is run a second time changes nothing.
 """
 
 from typing import Any

@@ -30,15 +30,18 @@ class Pairs(NamedTuple):
         partners: That of each wire.
         correlations: ⟨PQ⟩ − ⟨P⟩⟨Q⟩, shaped (wires, 4, 4), for the letter P on a wire and Q on its partner.
         joint: Room for the expectations of all codes on a block's wires, shaped (2, 64): before it and after it.
+        forgotten: One number: the largest sum of squared correlations of two partners that have parted.
     """
 
     partners: np.ndarray
     correlations: np.ndarray
     joint: np.ndarray
+    forgotten: np.ndarray
 
     @classmethod
     def unpaired(cls, num_wires: int) -> "Pairs":
-        return cls(np.full(num_wires, _NO_PARTNER), np.zeros((num_wires, 4, 4)), np.zeros((2, 64)))
+        partners = np.full(num_wires, _NO_PARTNER)
+        return cls(partners, np.zeros((num_wires, 4, 4)), np.zeros((2, 64)), np.zeros(1))
 
 
 @inlined
@@ -99,6 +102,10 @@ def _part_from_partners(step: Any, pairs: Pairs) -> None:
     for k in range(step.num_wires):
         wire = step.places[k] >> 1
         if pairs.partners[wire] != _NO_PARTNER:
+            squares = 0.0
+            for code in range(16):
+                squares += pairs.correlations[wire, code >> 2, code & 3] ** 2
+            pairs.forgotten[0] = max(pairs.forgotten[0], squares)
             pairs.partners[pairs.partners[wire]] = _NO_PARTNER
             pairs.partners[wire] = _NO_PARTNER
 
