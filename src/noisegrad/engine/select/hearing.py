@@ -72,12 +72,19 @@ class Hearing:
                 break
             spent += self._hear(*next_try)
 
+        verdict = verdict._replace(
+            cross_checked=verdict.cross_checked and self._checked_every_output(verdict)
+        )
         if not decided and not self._claim.method.tracks_fidelity:
             verdict = self._with_caution(verdict)
         if self._is_blind:
-            smallest = np.min([verdict.founded, *self._testimony.covers()], axis=0)
-            verdict = verdict._replace(errors=np.maximum(verdict.errors, smallest))
+            verdict = verdict._replace(errors=np.maximum(verdict.errors, self._testimony.smallest_cover()))
         return verdict
+
+    def _checked_every_output(self, verdict: Opinion) -> bool:
+        """Whether each error was widened or confirmed. A conflict about one output says nothing of the others."""
+        is_unchanged = verdict.errors == self._claim.errors
+        return self._excess(np.where(is_unchanged, self._testimony.smallest_cover(), 0.0)) <= 1
 
     def _with_caution(self, verdict: Opinion) -> Opinion:
         """The verdict on a claim that no witness decided."""

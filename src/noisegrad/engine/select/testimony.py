@@ -84,9 +84,10 @@ class Testimony:
         """Whether any witness supports the claim."""
         return any(map(self._supports, self.heard()))
 
-    def covers(self) -> list[np.ndarray]:
-        """The cover of each witness that has been heard."""
-        return [self._gap(witness) + witness.opinions[-1].errors for witness in self.heard()]
+    def smallest_cover(self) -> np.ndarray:
+        """For each output, the least of the witnesses' covers and the claim's own proven error."""
+        covers = [self._gap(witness) + witness.opinions[-1].errors for witness in self.heard()]
+        return np.min([self._claim.founded, *covers], axis=0)
 
     def conflicts(self, witness: Candidate) -> np.ndarray:
         """Which outputs conflict, where the witness is not shown to be wrong."""
