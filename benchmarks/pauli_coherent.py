@@ -233,6 +233,36 @@ def coupled_cluster(rng):
     return Known(circuit, occupation, ng.Model(circuit, occupation)())
 
 
+def gauge_theory(rng):
+    """The mean plaquette of a Z₂ gauge theory on the 40 links of a grid, which starts as a toric code or as all 0s.
+
+    The truth comes from the dual Ising model, which has one spin for each of the 16 plaquettes.
+    """
+    link = {edge: number for number, edge in enumerate(sorted(ansatz.edges(25, "grid")))}
+    corners = [5 * row + column for row in range(4) for column in range(4)]
+    plaquettes = [[link[v, v + 1], link[v, v + 5], link[v + 1, v + 6], link[v + 5, v + 6]] for v in corners]
+    circuit, dual = ng.Circuit(len(link)), ng.Circuit(len(plaquettes))
+    if rng.random() < 0.5:
+        for spin, (*others, last) in enumerate(plaquettes):
+            dual.h(spin)
+            circuit.h(last)
+            for other in others:
+                circuit.cnot(last, other)
+
+    step = 10 ** rng.uniform(-0.9, -0.1)
+    field = step * 10 ** rng.uniform(-1, 0)
+    for _ in range(rng.integers(3, 9)):
+        for spin, wires in enumerate(plaquettes):
+            circuit.pauli_rotation(step, "XXXX", wires)
+            dual.rx(step, spin)
+        for wire in link.values():
+            spins = [spin for spin, wires in enumerate(plaquettes) if wire in wires]
+            circuit.rz(field, wire)
+            dual.pauli_rotation(field, "Z" * len(spins), spins)
+    truth = ng.Model(dual, sum(map(ng.X, range(16))) / 16)()
+    return Known(circuit, sum(ng.Pauli("XXXX", wires) for wires in plaquettes) / 16, truth)
+
+
 def add_double_excitation(circuit, amplitude, wires):
     """Move the two 1s on the first two of these wires to the other two, with this amplitude."""
     words = ["XXXY", "XXYX", "XYXX", "YXXX", "YYYX", "YYXY", "YXYY", "XYYY"]
@@ -244,7 +274,8 @@ FAMILIES = {
     family.__name__: family
     for family in (
         *(wide_ghz, wide_all_to_all, routed_all_to_all, cluster_echo),
-        *(encoded_ghz, code_rounds, swap_test, wide_and, conserved_charge, coupled_cluster),
+        *(encoded_ghz, code_rounds, swap_test, wide_and, conserved_charge),
+        *(coupled_cluster, gauge_theory),
     )
 }
 

@@ -115,21 +115,6 @@ def test_the_drift_covers_a_probe_that_counts_a_conserved_charge(monkeypatch):
     assert 0.2 < abs(value - np.cos(0.02 * 43)) < error
 
 
-@pytest.mark.parametrize("threshold", [3e-3, 3e-4, 3e-5])
-def test_the_error_covers_each_occupation_after_small_double_excitations(threshold):
-    """The eight rotations of an excitation add up in amplitude, and the dropped terms hold 7/8 of its effect."""
-    rng = np.random.default_rng(1)
-    circuit = ng.Circuit(16).x(0).x(1).x(2).x(3)
-    words = ["XXXY", "XXYX", "XYXX", "YXXX", "YYYX", "YYXY", "YXYY", "XYYY"]
-    for angle in rng.normal(0, 0.015, 60):
-        wires = [*rng.choice(4, 2, replace=False), *(4 + rng.choice(12, 2, replace=False))]
-        for word, sign in zip(words, [1, 1, -1, -1, -1, -1, 1, 1]):
-            circuit.pauli_rotation(sign * angle, word, wires)
-    exact = ng.Model(circuit, [ng.Z(wire) for wire in range(16)])
-    values, errors = exact.using(ng.PauliPropagation(threshold)).estimate(cross_check=False)
-    assert (abs(values - exact()) <= errors + 1e-12).all()
-
-
 def test_long_strings_count_in_full(monkeypatch):
     """Each string is a parity without one wire. Readout error shrinks its norm far more than its value."""
     monkeypatch.setattr(propagation, "commuting_sizes", lambda *_: 0.0)
@@ -267,3 +252,15 @@ def test_the_error_covers_a_projector_that_is_dropped_beside_a_larger_term():
     output = ng.Zeros(range(12)) + ng.Z(12)
     value, error = ng.Model(circuit, output, method="pauli:0.01").estimate(cross_check=False)
     assert 0.1 < abs(value - ng.Model(circuit, output)()) <= error
+
+
+def test_each_column_is_compared_with_the_nearest_run_that_moves_it():
+    """The second output has the same value at three times the threshold, as between two orders of a series."""
+    values = {1: [0.5, 0.9], 3: [0.4, 0.9], 9: [0.1, 0.7]}
+
+    def run(threshold):
+        step = round(1000 * threshold)
+        zeros, ones = np.zeros(2), np.ones(2)
+        return accuracy.Truncated(np.array([values[step]]), ones, ones, ones, zeros, zeros, 10**6 // step)
+
+    assert accuracy._looser_run(run(0.001), run, 0.001, 2).expectations.tolist() == [[0.4, 0.7]]

@@ -36,8 +36,8 @@ class Parts(NamedTuple):
     change: Any
     scatter: Any
     blind: Any
-    hidden: Any
     aligned: Any
+    hidden: Any
     loss: Any
     heavy_loss: Any
 
@@ -45,7 +45,7 @@ class Parts(NamedTuple):
 #: `benchmarks/tolerance.py families --refit` fits these anew. On its small circuits most come out smaller, and
 #: `blind` and `loss` near 0. The larger ones stay, since a miss does more harm than a wide error.
 WEIGHTS = Parts(
-    drift=2.0, change=1.5, scatter=0.17, blind=0.7, hidden=1.8, aligned=0.03, loss=0.37, heavy_loss=0.63
+    drift=2.0, change=1.5, scatter=0.17, blind=0.7, aligned=0.03, hidden=1.8, loss=0.37, heavy_loss=0.63
 )
 
 #: The ratio of one threshold to the next. A larger one makes the looser run cheaper, and its change less telling.
@@ -60,10 +60,10 @@ _SAME_VALUE = 1e-9
 #: The most tighter thresholds that are tried while terms are few.
 _MAX_TIGHTENINGS = 6
 
-# Terms are few below so many for each of the first few columns, plus some for each string that the outputs start with.
+# Terms are few below so many for each column, up to so many columns, plus some for each string of the outputs.
 # Higher numbers check more estimates against a tighter run, and make cheap calls slower.
 _FEW_TERMS_PER_COLUMN = 1000
-_FEW_COLUMNS = 4
+_MAX_COUNTED_COLUMNS = 32
 _FEW_TERMS_PER_STRING = 4
 
 #: Where the tighter run is exact, the gap to it is the true error. This margin keeps rounding from leaving it short.
@@ -88,7 +88,7 @@ class Truncated(NamedTuple):
         drift: For each column, the mean field's guess at the expectation of all dropped terms.
         commuting_sizes: For each column, the part of `dropped_sizes` in commuting families, if terms were drawn.
         peak_terms: The most terms that any stage started with.
-        is_near_stabilizer: Whether the state stays near an entangled stabilizer state (stabilizers.py).
+        has_hidden_order: Whether the state has order that the mean field cannot see (hidden_order.py).
     """
 
     expectations: np.ndarray
@@ -98,7 +98,7 @@ class Truncated(NamedTuple):
     drift: np.ndarray
     commuting_sizes: np.ndarray
     peak_terms: int
-    is_near_stabilizer: bool = False
+    has_hidden_order: bool = False
 
 
 class Errors(NamedTuple):
@@ -117,16 +117,14 @@ def truncation_errors(
     looser = _looser_run(result, propagate, threshold, len(sums.labels))
     error = fitted_error(result, looser, sums)
 
-    few_terms = _FEW_TERMS_PER_COLUMN * min(sums.num_columns, _FEW_COLUMNS) + _FEW_TERMS_PER_STRING * len(
-        sums.labels
-    )
+    counted_columns = min(sums.num_columns, _MAX_COUNTED_COLUMNS)
+    few_terms = _FEW_TERMS_PER_COLUMN * counted_columns + _FEW_TERMS_PER_STRING * len(sums.labels)
     tightest = result
     for tightening in range(1, _MAX_TIGHTENINGS + 1):
         if tightest.peak_terms >= few_terms or not tightest.dropped_sizes.any():
             break
         tighter = propagate(threshold / _THRESHOLD_RATIO**tightening)
-        if not _is_on_plateau(tighter, tightest, len(sums.labels)):
-            looser = tightest
+        looser = _by_column(_is_on_plateau(tighter, tightest, len(sums.labels)), looser, tightest)
         tightest = tighter
     # By the triangle inequality, through the tightest result.
     gap = _GAP_MARGIN * abs(result.expectations - tightest.expectations)
@@ -141,22 +139,33 @@ def truncation_errors(
 def _looser_run(
     result: Truncated, propagate: Callable[[float], Truncated], threshold: float, num_strings: int
 ) -> Truncated:
-    """The run at the nearest looser threshold that is not on a plateau with `result`."""
+    """For each column, the run at the nearest looser threshold that is not on a plateau with `result`."""
+    looser = result
+    is_on_plateau = np.ones(len(result.drift), bool)
     while True:
         threshold *= _THRESHOLD_RATIO
-        looser = propagate(threshold)
-        if threshold * _THRESHOLD_RATIO >= 1 or not _is_on_plateau(result, looser, num_strings):
+        looser = _by_column(is_on_plateau, propagate(threshold), looser)
+        is_on_plateau &= _is_on_plateau(result, looser, num_strings) & (result.dropped_sizes > 0)
+        if threshold * _THRESHOLD_RATIO >= 1 or not is_on_plateau.any():
             return looser
 
 
-def _is_on_plateau(tighter: Truncated, looser: Truncated, num_strings: int) -> bool:
-    """Whether two runs have about the same terms, or differ only in terms that add 0. Their agreement says nothing.
+def _is_on_plateau(tighter: Truncated, looser: Truncated, num_strings: int) -> np.ndarray:
+    """For each column, whether two runs have about the same terms, or differ only in terms that add 0.
 
-    Where all branches are alike, the coefficients are powers of one number, and no threshold between two matters.
+    Their agreement then says nothing. Where all branches are alike, the coefficients are powers of one number, and no
+    threshold between two of those matters.
     """
-    if np.allclose(tighter.expectations, looser.expectations, rtol=_SAME_VALUE, atol=0):
-        return True
-    return looser.peak_terms - num_strings > _PLATEAU_SHARE * (tighter.peak_terms - num_strings)
+    is_same = np.isclose(tighter.expectations, looser.expectations, rtol=_SAME_VALUE, atol=0).all(axis=0)
+    return is_same | (looser.peak_terms - num_strings > _PLATEAU_SHARE * (tighter.peak_terms - num_strings))
+
+
+def _by_column(mask: np.ndarray, chosen: Truncated, other: Truncated) -> Truncated:
+    """`chosen`, with the expectations and the drift of `other` in the columns outside the mask."""
+    return chosen._replace(
+        expectations=np.where(mask, chosen.expectations, other.expectations),
+        drift=np.where(mask, chosen.drift, other.drift),
+    )
 
 
 def within_range(errors: Errors, outputs: np.ndarray, ranges: np.ndarray) -> Errors:
@@ -195,13 +204,13 @@ def error_parts(result: Truncated, looser: Truncated, sums: PauliSums) -> Parts:
     blindness = (dropped / np.maximum(dropped + result.arrived_squares, np.finfo(float).tiny)) ** 4
     blind = blindness * scatter
 
-    # Hidden: near an entangled stabilizer state, groups of terms add up where the mean field cannot see them.
-    hidden = result.is_near_stabilizer * scatter
-
     # Aligned: the strings of a long sum often lose alike, as on a regular lattice. Their errors then grow with their
     # number, like the extent, and not with its root.
     lost_share = dropped / np.maximum(sums.squared_norms, 1)  # only an empty sum has a norm below 1
     aligned = sums.extents * np.sqrt(lost_share)
+
+    # Hidden: where groups of terms add up unseen by the drift, the aligned part counts far more.
+    hidden = result.has_hidden_order * aligned
 
     # Loss: with a large share of the sum gone, the truth can be anywhere. The two weights add up to 1, so that
     # the error is the whole extent at a share of 1.
@@ -212,21 +221,17 @@ def error_parts(result: Truncated, looser: Truncated, sums: PauliSums) -> Parts:
     loss = np.maximum(sums.extents * lost_share, sums.wide_extents * wide_share)
     heavy_loss = np.maximum(sums.extents * lost_share**3, sums.wide_extents * wide_share**3)
 
-    return Parts(drift, change, scatter, blind, hidden, aligned, loss, heavy_loss)
+    return Parts(drift, change, scatter, blind, aligned, hidden, loss, heavy_loss)
 
 
-def branch_sizes(entries: np.ndarray) -> np.ndarray:
-    """The sizes of those of the blocks' entries that branch off a new string."""
-    return abs(entries[abs(entries) < _MAX_BRANCH])
-
-
-def coherence(branches: np.ndarray, depth: float) -> float:
-    """How many times the dropped squares count, given the `branch_sizes` and the mixing steps on an average wire.
+def coherence(entries: np.ndarray, depth: float) -> float:
+    """How many times the dropped squares count, given the blocks' entries and the mixing steps on an average wire.
 
     Small rotations drop the same string again and again. If m equal pieces c are dropped, their sum has the square
     m²c², where the tally has only mc². Here m is the number of this circuit's rotations that make up a usual angle.
     It is at least 1, and at most the number of layers.
     """
+    branches = abs(entries[abs(entries) < _MAX_BRANCH])
     squares = branches @ branches
     if not squares:
         return 1.0

@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from noisegrad.engine.api import NOTHING
-from noisegrad.engine.backends.pauli.accuracy import Truncated, branch_sizes, coherence
+from noisegrad.engine.backends.pauli.accuracy import Truncated, coherence
 from noisegrad.engine.backends.pauli.buckets import Buckets, sort_into_buckets
 from noisegrad.engine.backends.pauli.budget import UNCOUNTED_ELEMENTS, Budget
 from noisegrad.engine.backends.pauli.commuting import commuting_sizes
+from noisegrad.engine.backends.pauli.hidden_order import entangles_a_stabilizer_state
 from noisegrad.engine.backends.pauli.kernels.mean_field import Pairs, evolve_mean_field, rewind_mean_field
 from noisegrad.engine.backends.pauli.kernels.records import DRIFT, SAMPLING_PERIOD, SIZES, SQUARES, Program
 from noisegrad.engine.backends.pauli.losses import NO_LOSSES, Losses
 from noisegrad.engine.backends.pauli.schedule import Schedule, Stage
-from noisegrad.engine.backends.pauli.stabilizers import is_near_entangled_stabilizer_state
 from noisegrad.engine.backends.pauli.stage import StageRun
 from noisegrad.engine.runtime.jit import LANES
 
@@ -112,7 +112,7 @@ class Propagation:
         self.losses = losses
         self.work = 0
         self._commuting_sizes = np.zeros(losses.num_labels)
-        self._is_near_stabilizer = False
+        self._entangles_stabilizer_state = False
         self._num_labels = losses.num_labels
         self._records: list[_Record] = []  # since the last checkpoint
         self._checkpoints: list[_Checkpoint] = []
@@ -193,11 +193,11 @@ class Propagation:
             expectations,
             arrived_squares=np.bincount(labels, coefficients**2, self._num_labels),
             dropped_sizes=losses[:, SIZES],
-            dropped_squares=losses[:, SQUARES] * coherence(branch_sizes(program.entries), depth),
+            dropped_squares=losses[:, SQUARES] * coherence(program.entries, depth),
             drift=losses[:, DRIFT],
             commuting_sizes=self._commuting_sizes,
             peak_terms=max([len(self.rows), *self.stage_sizes]),
-            is_near_stabilizer=self._is_near_stabilizer,
+            has_hidden_order=self._entangles_stabilizer_state or self._schedule.has_ladders,
         )
 
     @property
@@ -228,9 +228,7 @@ class Propagation:
         pairs = Pairs.unpaired(len(by_wire))
         evolve_mean_field(self._schedule.steps, program, pairs)
         wires = [place // 2 for place in self._schedule.layout.places.values()]
-        self._is_near_stabilizer = is_near_entangled_stabilizer_state(
-            branch_sizes(program.entries), by_wire[wires], pairs.forgotten[0]
-        )
+        self._entangles_stabilizer_state = entangles_a_stabilizer_state(by_wire[wires], pairs.forgotten[0])
         return program
 
     def _sampling_bound(self, num_terms: int) -> float:

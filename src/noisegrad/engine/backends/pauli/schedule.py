@@ -19,6 +19,7 @@ import numpy as np
 from noisegrad.circuit import Expression
 from noisegrad.engine.api import Problem
 from noisegrad.engine.backends.pauli.blocks import BlockMatrices, TablePool
+from noisegrad.engine.backends.pauli.hidden_order import has_ladders
 from noisegrad.engine.backends.pauli.kernels.records import STEP, Program
 from noisegrad.engine.backends.pauli.keys import KeyLayout
 from noisegrad.engine.backends.pauli.lowering import Block
@@ -73,6 +74,7 @@ class Schedule:
         steps: A `STEP` record for each step.
         stage_ends: For each stage, the number of steps up to its end.
         history_size: The length of a program's `bloch_history`.
+        has_ladders: Whether two-wire Clifford gates are nested, as hidden_order.py explains.
     """
 
     def __init__(self, problem: Problem, body: Sequence[Block], layout: KeyLayout) -> None:
@@ -85,6 +87,11 @@ class Schedule:
             problem, [each.block for each in ordered], [each.sparsity for each in ordered]
         )
         self.history_size = _HISTORY_PER_BLOCK * len(ordered)
+        self.has_ladders = has_ladders(
+            block.wires
+            for block, sparsity in ordered
+            if len(block.wires) == 2 and sparsity.renamed_bits and not sparsity.mixed_codes
+        )
         self._encode(stages)
         self._whole_stages = {ends: self._cut(*ends) for ends in pairwise([0, *self.stage_ends])}
 

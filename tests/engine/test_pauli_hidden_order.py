@@ -1,0 +1,48 @@
+"""Circuits whose order the mean field cannot see, on which the dropped terms add up."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import noisegrad as ng
+from noisegrad.engine.backends.pauli import accuracy
+from noisegrad.engine.backends.pauli.hidden_order import has_ladders
+
+
+def test_only_nested_gates_are_ladders():
+    chain = list(itertools.pairwise(range(6)))
+    assert has_ladders(chain[:2] + chain[1::-1])
+    assert has_ladders([(0, 3), (1, 3), (2, 3), (3, 2), (1, 3)])
+    assert not has_ladders(4 * chain)
+    assert not has_ladders(4 * (chain[::2] + chain[1::2]))
+    assert not has_ladders(4 * [pair for pair in chain for _ in range(2)])  # RZZ, written with CNOTs
+
+
+@pytest.mark.parametrize("threshold", [3e-3, 3e-4, 3e-5])
+def test_the_error_covers_each_occupation_after_small_double_excitations(threshold):
+    """The eight rotations of an excitation add up in amplitude, and the dropped terms hold 7/8 of its effect."""
+    rng = np.random.default_rng(1)
+    circuit = ng.Circuit(16).x(0).x(1).x(2).x(3)
+    words = ["XXXY", "XXYX", "XYXX", "YXXX", "YYYX", "YYXY", "YXYY", "XYYY"]
+    for angle in rng.normal(0, 0.015, 60):
+        wires = [*rng.choice(4, 2, replace=False), *(4 + rng.choice(12, 2, replace=False))]
+        for word, sign in zip(words, [1, 1, -1, -1, -1, -1, 1, 1]):
+            circuit.pauli_rotation(sign * angle, word, wires)
+    exact = ng.Model(circuit, [ng.Z(wire) for wire in range(16)])
+    values, errors = exact.using(ng.PauliPropagation(threshold)).estimate(cross_check=False)
+    assert (abs(values - exact()) <= errors + 1e-12).all()
+
+
+@pytest.mark.parametrize("tilt, is_hidden", [(0.0, True), (0.1, True), (0.8, False)])
+def test_singlets_widen_the_error_unless_the_start_is_tilted(monkeypatch, tilt, is_hidden):
+    circuit = ng.Circuit(8)
+    for wire in range(0, 8, 2):
+        circuit.x(wire).h(wire).rz(tilt, wire).x(wire + 1).rx(tilt, wire + 1).cnot(wire, wire + 1)
+    for edge in ng.ansatz.edges(8, "chain") * 3:
+        circuit.rxx(0.3, *edge).ryy(0.3, *edge).rzz(0.3, *edge)
+    model = ng.Model(circuit, ng.Pauli("ZZ", (2, 3)), method="pauli:0.01")
+    monkeypatch.setattr(accuracy, "_MAX_TIGHTENINGS", 0)
+    error = model.estimate(cross_check=False).error
+    monkeypatch.setattr(accuracy, "WEIGHTS", accuracy.WEIGHTS._replace(hidden=0))
+    assert (error > model.estimate(cross_check=False).error) == is_hidden
