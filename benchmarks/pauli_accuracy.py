@@ -20,6 +20,7 @@ from pauli_workloads import angles, lattice, ring
 
 from noisegrad.engine.backends.pauli.audit import Audit
 from noisegrad.engine.backends.pauli.collective import CollectiveCheck
+from noisegrad.errors import TooLargeError
 
 #: A miss below this is rounding, in the truth or in the value.
 ROUNDING = 1e-9
@@ -88,8 +89,13 @@ def coverage(title, trials):
     """Print a table with a row for each family, and what the checks did and cost."""
     outcomes = defaultdict(list)
     costs = []
+    num_refused = 0
     for trial in trials:
-        trial_outcomes, cost = measure(trial)
+        try:
+            trial_outcomes, cost = measure(trial)
+        except TooLargeError:
+            num_refused += 1
+            continue
         outcomes[trial.family] += trial_outcomes
         costs.append(cost)
     outcomes["all"] = list(itertools.chain(*outcomes.values()))
@@ -112,7 +118,8 @@ def coverage(title, trials):
     print(
         f"\nThe checks mended {np.sum(was_missed & (miss <= error))} of {was_missed.sum()} misses, and doubled "
         f"{is_false_alarm.sum()} of {len(miss)} errors that were ample. They took {np.median(costs):.1f} times as long "
-        f"as the rest of an estimate in the median, and {np.quantile(costs, 0.95):.1f} times at the 95th percentile."
+        f"as the rest of an estimate in the median, and {np.quantile(costs, 0.95):.1f} times at the 95th percentile. "
+        f"{num_refused} estimates were refused."
     )
 
 

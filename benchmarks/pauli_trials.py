@@ -25,6 +25,9 @@ THRESHOLDS = 1e-2, 3e-3, 1e-3, 3e-4
 WIDE_THRESHOLDS = 1e-2, 1e-3, 1e-4, 3e-5
 LOOSE_THRESHOLDS = 0.5, 0.1, 0.03
 
+#: A wide circuit that needs more than this at some threshold is refused there. Some would otherwise take minutes.
+WIDE_MEMORY = 100 * 2**20
+
 
 class Trial(NamedTuple):
     """A model with its threshold, the arguments of one estimate, and the true outputs."""
@@ -50,7 +53,7 @@ def held_out(seed, cases) -> Iterator[Trial]:
         yield from _at_thresholds(name, exact, (case.weights,), exact(case.weights))
     for (name, build), number in itertools.product(pauli_coherent.FAMILIES.items(), range(cases)):
         circuit, observable, truth = build(np.random.default_rng([seed, number]))
-        model = ng.Model(circuit, observable, method="pauli:1", threads=1)
+        model = ng.Model(circuit, observable, method="pauli:1", threads=1, memory=WIDE_MEMORY)
         yield from _at_thresholds(name, model, (), truth, WIDE_THRESHOLDS)
 
 
