@@ -16,7 +16,7 @@ from noisegrad.engine.backends.pauli.accuracy import Truncated, coherence
 from noisegrad.engine.backends.pauli.buckets import Buckets, sort_into_buckets
 from noisegrad.engine.backends.pauli.budget import UNCOUNTED_ELEMENTS, Budget
 from noisegrad.engine.backends.pauli.commuting import commuting_sizes
-from noisegrad.engine.backends.pauli.hidden_order import entangles_a_stabilizer_state
+from noisegrad.engine.backends.pauli.hidden_order import has_hidden_order
 from noisegrad.engine.backends.pauli.kernels.mean_field import Pairs, evolve_mean_field, rewind_mean_field
 from noisegrad.engine.backends.pauli.kernels.records import DRIFT, SAMPLING_PERIOD, SIZES, SQUARES, Program
 from noisegrad.engine.backends.pauli.losses import NO_LOSSES, Losses
@@ -112,7 +112,7 @@ class Propagation:
         self.losses = losses
         self.work = 0
         self._commuting_sizes = np.zeros(losses.num_labels)
-        self._entangles_stabilizer_state = False
+        self._has_hidden_order = False
         self._num_labels = losses.num_labels
         self._records: list[_Record] = []  # since the last checkpoint
         self._checkpoints: list[_Checkpoint] = []
@@ -197,7 +197,7 @@ class Propagation:
             drift=losses[:, DRIFT],
             commuting_sizes=self._commuting_sizes,
             peak_terms=max([len(self.rows), *self.stage_sizes]),
-            has_hidden_order=self._entangles_stabilizer_state or self._schedule.has_ladders,
+            has_hidden_order=self._has_hidden_order,
         )
 
     @property
@@ -228,7 +228,9 @@ class Propagation:
         pairs = Pairs.unpaired(len(by_wire))
         evolve_mean_field(self._schedule.steps, program, pairs)
         wires = [place // 2 for place in self._schedule.layout.places.values()]
-        self._entangles_stabilizer_state = entangles_a_stabilizer_state(by_wire[wires], pairs.forgotten[0])
+        self._has_hidden_order = has_hidden_order(
+            self._schedule.has_ladders, by_wire[wires], pairs.forgotten[0]
+        )
         return program
 
     def _sampling_bound(self, num_terms: int) -> float:

@@ -19,11 +19,11 @@ import numpy as np
 from noisegrad.circuit import Expression
 from noisegrad.engine.api import Problem
 from noisegrad.engine.backends.pauli.blocks import BlockMatrices, TablePool
-from noisegrad.engine.backends.pauli.hidden_order import has_ladders
 from noisegrad.engine.backends.pauli.kernels.records import STEP, Program
 from noisegrad.engine.backends.pauli.keys import KeyLayout
 from noisegrad.engine.backends.pauli.lowering import Block
 from noisegrad.engine.backends.pauli.sparsity import Sparsity, sparsity_of
+from noisegrad.engine.frontend.ladders import has_ladders
 
 #: Half of the bits stay fixed within each group of about so many neighbouring wires, so that the terms of a local
 #: observable are spread over buckets too. Smaller groups make stages shorter, and each stage costs a sort.
@@ -74,7 +74,7 @@ class Schedule:
         steps: A `STEP` record for each step.
         stage_ends: For each stage, the number of steps up to its end.
         history_size: The length of a program's `bloch_history`.
-        has_ladders: Whether two-wire Clifford gates are nested, as hidden_order.py explains.
+        has_ladders: Whether the body has any (frontend/ladders.py).
     """
 
     def __init__(self, problem: Problem, body: Sequence[Block], layout: KeyLayout) -> None:
@@ -87,11 +87,7 @@ class Schedule:
             problem, [each.block for each in ordered], [each.sparsity for each in ordered]
         )
         self.history_size = _HISTORY_PER_BLOCK * len(ordered)
-        self.has_ladders = has_ladders(
-            block.wires
-            for block, sparsity in ordered
-            if len(block.wires) == 2 and sparsity.renamed_bits and not sparsity.mixed_codes
-        )
+        self.has_ladders = has_ladders(each.operation for block in body for each in block.transfers)
         self._encode(stages)
         self._whole_stages = {ends: self._cut(*ends) for ends in pairwise([0, *self.stage_ends])}
 

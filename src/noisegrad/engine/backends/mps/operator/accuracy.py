@@ -43,6 +43,10 @@ _COHERENT_WEIGHT = 5.0
 #: Both chains may have dropped the same strings, and then neither sees an effect.
 _UNSEEN_WEIGHT = 0.01
 
+#: Between ladders of CNOTs that is the rule, as for the long strings of a fermion's hops. On Hubbard models the true
+#: distance is then up to 3.6 times the lost amplitude without damping. `--refit` leaves this factor alone.
+_LADDER_FACTOR = 4.0
+
 #: A chain that has lost this much has *collapsed*: next to nothing of it is left, so it sees no effects. What the other
 #: chain then loses counts in full. The state collapses in a circuit that goes on to undo itself, and the observable in
 #: a SWAP test. The state's limit is for each wire, since it also loses weight far from the output. The power fades this
@@ -100,6 +104,7 @@ class Truncations(NamedTuple):
         observable_losses: Likewise for the observable.
         extent: A bound on the size of the output.
         num_sites: The length of the chains.
+        has_ladders: Whether the circuit has any (frontend/ladders.py).
         undamped: The same observable without damping, where that was measured.
     """
 
@@ -109,7 +114,13 @@ class Truncations(NamedTuple):
     observable_losses: np.ndarray
     extent: float
     num_sites: int
+    has_ladders: bool = False
     undamped: Undamped | None = None
+
+    @property
+    def losses_without_damping(self) -> np.ndarray:
+        """Those of the observable. Where they were not measured, the usual ones stand in."""
+        return self.observable_losses if self.undamped is None else self.undamped.losses
 
 
 def error_of(truncations: Truncations) -> float:
@@ -148,6 +159,7 @@ def error_of(truncations: Truncations) -> float:
         + min(_RANDOM_WEIGHT * random_part, limit)
         + _COHERENT_WEIGHT * _over_pairs(abs(state_effects), abs(observable_effects))
         + _UNSEEN_WEIGHT * lost_amplitude
+        + _LADDER_FACTOR * _lost_in_ladders(truncations)
         + _COLLAPSE_WEIGHT * lost_after_collapse
         + hidden_error
         + _FAINT_WEIGHT * _lost_by_faint_part(truncations)
@@ -185,12 +197,19 @@ def _hidden_by_damping(truncations: Truncations) -> float:
     return _HEAVY_WEIGHT * lost_amplitude + _SHIFT_WEIGHT * abs(undamped.shift)
 
 
+def _lost_in_ladders(truncations: Truncations) -> float:
+    """The lost amplitude, with heavy strings counted in full, if the circuit has ladders."""
+    if not truncations.has_ladders:
+        return 0.0
+    return math.sqrt(_over_pairs(truncations.state_losses, truncations.losses_without_damping))
+
+
 def _lost_by_faint_part(truncations: Truncations) -> float:
     """The lost amplitude of a part with next to none of the observable's norm, but much of its value.
 
     Such a part resembles the state, so the share that it loses of itself is about its effect.
     """
-    losses = truncations.observable_losses if truncations.undamped is None else truncations.undamped.losses
+    losses = truncations.losses_without_damping
     lost_by_state = truncations.state_losses.sum()
     unmatched = lost_by_state - _FAINT_STATE_FACTOR * losses.sum()
     if unmatched <= 0 or truncations.num_sites < _LEAST_WIRES_FOR_FAINT_PART:

@@ -119,6 +119,7 @@ class Evaluation:
             observable_losses=np.append(backward.discarded, compression_loss),
             extent=column.extent,
             num_sites=len(tensors),
+            has_ladders=self._program.has_ladders,
         )
         value = np.clip(final_cut - truncations.state_effects.sum(), -column.extent, column.extent)
         gradient = self._feature_gradient(backward.gradients) if with_gradient else None

@@ -21,6 +21,7 @@ from noisegrad.engine.backends.mps.operator.observables import (
     products_of,
 )
 from noisegrad.engine.frontend.expressions import Expressions
+from noisegrad.engine.frontend.ladders import has_ladders
 from noisegrad.engine.frontend.light_cones import Request, requests_of
 from noisegrad.errors import TooLargeError
 
@@ -50,6 +51,7 @@ class Program:
     Attributes:
         expressions: Gives the values of the features in a call.
         columns: The observable of each column, on the final order of the wires.
+        has_ladders: Whether the light cone has any (frontend/ladders.py).
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -59,6 +61,7 @@ class Program:
         wires, operations = lower(problem.operations, requests)
         _check_limit(len(wires), MAX_WIRES, "wires in the outputs' light cone", "Use a narrower circuit.")
 
+        self.has_ladders = has_ladders(operations)
         blocks = fuse([op.wires for op in operations])
         self.schedule = Schedule([block.wires for block in blocks], wires, DIMENSION)
         self.matrices = BlockMatrices(operations, blocks, self.schedule.matrix_starts)

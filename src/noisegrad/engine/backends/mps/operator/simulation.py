@@ -138,7 +138,8 @@ class OperatorSimulation:
         return _Rows(self._program, call, self._room, threads)
 
     def _can_hide_losses(self, damping: Damping) -> bool:
-        return damping != UNDAMPED and self._program.schedule.num_sites > _MAX_WIRES_OF_HARMLESS_DAMPING
+        is_wide = self._program.schedule.num_sites > _MAX_WIRES_OF_HARMLESS_DAMPING
+        return damping != UNDAMPED and (is_wide or self._program.has_ladders)
 
     def _estimate_row(self, rows: _Rows, row: int, damping: Damping) -> tuple[np.ndarray, np.ndarray]:
         """The value and the error of each column."""

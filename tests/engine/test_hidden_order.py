@@ -1,4 +1,4 @@
-"""Circuits whose order the mean field cannot see, on which the dropped terms add up."""
+"""Circuits whose order is hidden by Clifford gates, on which the dropped Pauli strings add up."""
 
 import itertools
 
@@ -7,7 +7,14 @@ import pytest
 
 import noisegrad as ng
 from noisegrad.engine.backends.pauli import accuracy
-from noisegrad.engine.backends.pauli.hidden_order import has_ladders
+from noisegrad.engine.frontend import ladders
+
+
+def has_ladders(pairs):
+    circuit = ng.Circuit(6)
+    for pair in pairs:
+        circuit.cnot(*pair).rz(0.1, pair[1]).rzz(0.1, *pair)
+    return ladders.has_ladders(circuit.operations)
 
 
 def test_only_nested_gates_are_ladders():
@@ -46,3 +53,20 @@ def test_singlets_widen_the_error_unless_the_start_is_tilted(monkeypatch, tilt, 
     error = model.estimate(cross_check=False).error
     monkeypatch.setattr(accuracy, "WEIGHTS", accuracy.WEIGHTS._replace(hidden=0))
     assert (error > model.estimate(cross_check=False).error) == is_hidden
+
+
+@pytest.mark.parametrize("bond", [8, 16])
+def test_the_error_of_an_mpo_covers_fine_steps_of_hopping_fermions(bond):
+    """A grid of 2 × 4 sites has two wires each. A hop is a rotation of all the wires that it passes."""
+    circuit = ng.Circuit(16)
+    signs = np.repeat([1, -1, 1, -1, -1, 1, -1, 1], 2)
+    for wire in np.flatnonzero(signs < 0):
+        circuit.x(wire)
+    hops = [(site, site + 1) for site in (0, 2, 4, 6, 1, 5)] + [(site, site + 4) for site in range(4)]
+    for (start, stop), spin in itertools.product(hops * 4, range(2)):
+        wires = range(2 * start + spin, 2 * stop + spin + 1)
+        for letter in "XY":
+            circuit.pauli_rotation(0.03, letter + "Z" * (len(wires) - 2) + letter, wires)
+    exact = ng.Model(circuit, sum(float(sign) * ng.Z(wire) for wire, sign in enumerate(signs)) / 16)
+    value, error = exact.using(ng.MPO(bond)).estimate(cross_check=False)
+    assert abs(value - exact()) <= error < 0.2
