@@ -55,18 +55,18 @@ def test_singlets_widen_the_error_unless_the_start_is_tilted(monkeypatch, tilt, 
     assert (error > model.estimate(cross_check=False).error) == is_hidden
 
 
-@pytest.mark.parametrize("bond", [8, 16])
-def test_the_error_of_an_mpo_covers_fine_steps_of_hopping_fermions(bond):
+@pytest.mark.parametrize("bond, steps", [(16, 4), (8, 16)])
+def test_the_error_of_an_mpo_covers_fine_steps_of_hopping_fermions(bond, steps):
     """A grid of 2 × 4 sites has two wires each. A hop is a rotation of all the wires that it passes."""
     circuit = ng.Circuit(16)
     signs = np.repeat([1, -1, 1, -1, -1, 1, -1, 1], 2)
     for wire in np.flatnonzero(signs < 0):
         circuit.x(wire)
     hops = [(site, site + 1) for site in (0, 2, 4, 6, 1, 5)] + [(site, site + 4) for site in range(4)]
-    for (start, stop), spin in itertools.product(hops * 4, range(2)):
+    for (start, stop), spin in itertools.product(hops * steps, range(2)):
         wires = range(2 * start + spin, 2 * stop + spin + 1)
         for letter in "XY":
-            circuit.pauli_rotation(0.03, letter + "Z" * (len(wires) - 2) + letter, wires)
+            circuit.pauli_rotation(0.12 / steps, letter + "Z" * (len(wires) - 2) + letter, wires)
     exact = ng.Model(circuit, sum(float(sign) * ng.Z(wire) for wire, sign in enumerate(signs)) / 16)
     value, error = exact.using(ng.MPO(bond)).estimate(cross_check=False)
     assert abs(value - exact()) <= error < 0.2

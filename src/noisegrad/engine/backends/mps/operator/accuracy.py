@@ -44,8 +44,8 @@ _COHERENT_WEIGHT = 5.0
 _UNSEEN_WEIGHT = 0.01
 
 #: Between ladders of CNOTs that is the rule, as for the long strings of a fermion's hops. On Hubbard models the true
-#: distance is then up to 3.6 times the lost amplitude without damping. `--refit` leaves this factor alone.
-_LADDER_FACTOR = 4.0
+#: distance is then 0.2 to 0.7 times `_lost_in_ladders`. `--refit` leaves this factor alone.
+_LADDER_FACTOR = 1.0
 
 #: A chain that has lost this much has *collapsed*: next to nothing of it is left, so it sees no effects. What the other
 #: chain then loses counts in full. The state collapses in a circuit that goes on to undo itself, and the observable in
@@ -198,10 +198,14 @@ def _hidden_by_damping(truncations: Truncations) -> float:
 
 
 def _lost_in_ladders(truncations: Truncations) -> float:
-    """The lost amplitude, with heavy strings counted in full, if the circuit has ladders."""
+    """The lost amplitudes of all pairs at a typical cut, with heavy strings counted in full.
+
+    They are added up with equal signs, since each Trotter step drops the same strings again.
+    """
     if not truncations.has_ladders:
         return 0.0
-    return math.sqrt(_over_pairs(truncations.state_losses, truncations.losses_without_damping))
+    amplitudes = np.sqrt(truncations.state_losses), np.sqrt(truncations.losses_without_damping)
+    return _over_pairs(*amplitudes) / truncations.num_sites
 
 
 def _lost_by_faint_part(truncations: Truncations) -> float:
