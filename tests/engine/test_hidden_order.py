@@ -1,4 +1,4 @@
-"""Circuits whose order is hidden by Clifford gates, on which the dropped Pauli strings add up."""
+"""Circuits on which the Pauli strings that a method drops add up unseen."""
 
 import itertools
 
@@ -70,3 +70,19 @@ def test_the_error_of_an_mpo_covers_fine_steps_of_hopping_fermions(bond, steps):
     exact = ng.Model(circuit, sum(float(sign) * ng.Z(wire) for wire, sign in enumerate(signs)) / 16)
     value, error = exact.using(ng.MPO(bond)).estimate(cross_check=False)
     assert abs(value - exact()) <= error < 0.2
+
+
+@pytest.mark.parametrize("field", [0.0, 0.5])
+def test_the_error_of_an_mpo_covers_a_short_quench_with_couplings_between_all_pairs(field):
+    couplings = np.random.default_rng(0).normal(0, 0.004, (18, 18))
+    circuit = ng.Circuit(18)
+    for wire in range(9):
+        circuit.x(wire)
+    for _ in range(6):
+        for pair in itertools.combinations(range(18), 2):
+            circuit.rxx(couplings[pair], *pair).ryy(couplings[pair], *pair).rzz(couplings[pair], *pair)
+        for wire in range(18):
+            circuit.rz(field, wire)
+    exact = ng.Model(circuit, sum(map(ng.Z, range(9))) / 9)
+    value, error = exact.using("mpo:6").estimate(cross_check=False)
+    assert abs(value - exact()) <= error < 0.1

@@ -27,6 +27,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from noisegrad.engine.backends.pauli.outputs import PauliSums
+from noisegrad.engine.frontend.branches import typical_branch
 
 
 class Parts(NamedTuple):
@@ -68,9 +69,6 @@ _FEW_TERMS_PER_STRING = 4
 
 #: Where the tighter run is exact, the gap to it is the true error. This margin keeps rounding from leaving it short.
 _GAP_MARGIN = 1.01
-
-#: An entry from this size up keeps a string, as a cosine does. A smaller one branches off a new string.
-_MAX_BRANCH = 0.7
 
 # In the cases that the weights were fitted to: the usual angle, and the mixing gates on a wire in one layer.
 _USUAL_ANGLE = 0.3
@@ -231,11 +229,8 @@ def coherence(entries: np.ndarray, depth: float) -> float:
     m²c², where the tally has only mc². Here m is the number of this circuit's rotations that make up a usual angle.
     It is at least 1, and at most the number of layers.
     """
-    branches = abs(entries[abs(entries) < _MAX_BRANCH])
-    squares = branches @ branches
-    if not squares:
-        return 1.0
-    repeats = _USUAL_ANGLE * branches.sum() / squares  # Σs² / Σs is the typical size of a branch
+    branch = typical_branch(entries)
+    repeats = _USUAL_ANGLE / branch if branch else 1.0
     return max(min(repeats, depth / _GATES_IN_A_LAYER), 1.0)
 
 

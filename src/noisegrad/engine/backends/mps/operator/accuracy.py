@@ -43,9 +43,9 @@ _COHERENT_WEIGHT = 5.0
 #: Both chains may have dropped the same strings, and then neither sees an effect.
 _UNSEEN_WEIGHT = 0.01
 
-#: Between ladders of CNOTs that is the rule, as for the long strings of a fermion's hops. On Hubbard models the true
-#: distance is then 0.2 to 0.7 times `_lost_in_ladders`. `--refit` leaves this factor alone.
-_LADDER_FACTOR = 1.0
+#: In some circuits that is the rule, and evaluation.py says in which. The true distance is then up to 0.7 times
+#: `_added_up_losses`, as measured on Hubbard and all-to-all Heisenberg models. `--refit` leaves this factor alone.
+_ADDED_UP_FACTOR = 1.0
 
 #: A chain that has lost this much has *collapsed*: next to nothing of it is left, so it sees no effects. What the other
 #: chain then loses counts in full. The state collapses in a circuit that goes on to undo itself, and the observable in
@@ -104,7 +104,7 @@ class Truncations(NamedTuple):
         observable_losses: Likewise for the observable.
         extent: A bound on the size of the output.
         num_sites: The length of the chains.
-        has_ladders: Whether the circuit has any (frontend/ladders.py).
+        losses_add_up: Whether the circuit is of a kind in which both chains drop the same strings again and again.
         undamped: The same observable without damping, where that was measured.
     """
 
@@ -114,7 +114,7 @@ class Truncations(NamedTuple):
     observable_losses: np.ndarray
     extent: float
     num_sites: int
-    has_ladders: bool = False
+    losses_add_up: bool = False
     undamped: Undamped | None = None
 
     @property
@@ -159,7 +159,7 @@ def error_of(truncations: Truncations) -> float:
         + min(_RANDOM_WEIGHT * random_part, limit)
         + _COHERENT_WEIGHT * _over_pairs(abs(state_effects), abs(observable_effects))
         + _UNSEEN_WEIGHT * lost_amplitude
-        + _LADDER_FACTOR * _lost_in_ladders(truncations)
+        + _ADDED_UP_FACTOR * _added_up_losses(truncations)
         + _COLLAPSE_WEIGHT * lost_after_collapse
         + hidden_error
         + _FAINT_WEIGHT * _lost_by_faint_part(truncations)
@@ -197,12 +197,12 @@ def _hidden_by_damping(truncations: Truncations) -> float:
     return _HEAVY_WEIGHT * lost_amplitude + _SHIFT_WEIGHT * abs(undamped.shift)
 
 
-def _lost_in_ladders(truncations: Truncations) -> float:
+def _added_up_losses(truncations: Truncations) -> float:
     """The lost amplitudes of all pairs at a typical cut, with heavy strings counted in full.
 
     They are added up with equal signs, since each Trotter step drops the same strings again.
     """
-    if not truncations.has_ladders:
+    if not truncations.losses_add_up:
         return 0.0
     amplitudes = np.sqrt(truncations.state_losses), np.sqrt(truncations.losses_without_damping)
     return _over_pairs(*amplitudes) / truncations.num_sites

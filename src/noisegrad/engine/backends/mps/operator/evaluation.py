@@ -17,6 +17,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from noisegrad.engine.backends.mps.operator.accuracy import Truncations, Undampe
 from noisegrad.engine.backends.mps.operator.costs import RowWork, pass_work
 from noisegrad.engine.backends.mps.operator.observables import ProductSum
 from noisegrad.engine.backends.mps.operator.program import DIMENSION, Program
+from noisegrad.engine.frontend.branches import typical_branch
 
 
 class Damping(NamedTuple):
@@ -44,6 +46,9 @@ UNDAMPED = Damping(1.0, 1.0)
 
 #: Damping would erase what an output on more wires than this reads.
 _HEAVIEST_LOCAL_OUTPUT = 4
+
+#: Steps are *fine* if the typical branch of a Pauli string is below this.
+_MAX_FINE_BRANCH = 0.15
 
 _IDENTITY_SITE = np.eye(DIMENSION)[0].reshape(1, DIMENSION, 1)
 
@@ -119,7 +124,7 @@ class Evaluation:
             observable_losses=np.append(backward.discarded, compression_loss),
             extent=column.extent,
             num_sites=len(tensors),
-            has_ladders=self._program.has_ladders,
+            losses_add_up=self._losses_add_up,
         )
         value = np.clip(final_cut - truncations.state_effects.sum(), -column.extent, column.extent)
         gradient = self._feature_gradient(backward.gradients) if with_gradient else None
@@ -131,6 +136,16 @@ class Evaluation:
         tensors = column.tensors(_site_weights(1.0))
         norm = math.sqrt(abs(_overlap(tensors, tensors, _site_weights(1.0))))
         return Undamped(reading.truncations.observable_losses, norm, reading.value - value)
+
+    @cached_property
+    def _losses_add_up(self) -> bool:
+        """Whether gates may add more small strings across a cut than the bond holds, and the same ones in each step.
+
+        Both chains then drop those as they arise, and neither sees their effect.
+        """
+        program = self._program
+        has_fine_steps = typical_branch(self._matrices_under[1.0]) < _MAX_FINE_BRANCH
+        return has_fine_steps or program.has_ladders or program.is_dense
 
     def _carry_back(self, tensors: Sequence[np.ndarray], bond: int, gamma: float) -> tuple[Backward, float]:
         """The overlaps and gradients of an observable, and the share of its squared norm that did not fit the bond."""

@@ -40,6 +40,9 @@ MAX_OBSERVABLE_BOND = 512
 #: The most wires in the light cone. The squared norm of a pure state is 2ⁿ, and must not overflow.
 MAX_WIRES = 900
 
+#: The partners of a wire on a cubic or a triangular lattice.
+_MAX_LATTICE_PARTNERS = 6
+
 #: How many arrays as long as all the matrices, and how many as long as the steps, are alive at once in an evaluation.
 _MATRIX_COPIES = 7
 _STEP_COPIES = 24
@@ -52,6 +55,7 @@ class Program:
         expressions: Gives the values of the features in a call.
         columns: The observable of each column, on the final order of the wires.
         has_ladders: Whether the light cone has any (frontend/ladders.py).
+        is_dense: Whether a wire has more partners, on average, than it has on any usual lattice.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -62,6 +66,8 @@ class Program:
         _check_limit(len(wires), MAX_WIRES, "wires in the outputs' light cone", "Use a narrower circuit.")
 
         self.has_ladders = has_ladders(operations)
+        pairs = {frozenset(op.wires) for op in operations if len(op.wires) == 2}
+        self.is_dense = 2 * len(pairs) > _MAX_LATTICE_PARTNERS * len(wires)
         blocks = fuse([op.wires for op in operations])
         self.schedule = Schedule([block.wires for block in blocks], wires, DIMENSION)
         self.matrices = BlockMatrices(operations, blocks, self.schedule.matrix_starts)
