@@ -47,8 +47,10 @@ UNDAMPED = Damping(1.0, 1.0)
 #: Damping would erase what an output on more wires than this reads.
 _HEAVIEST_LOCAL_OUTPUT = 4
 
-#: Steps are *fine* if the typical branch of a Pauli string is below this.
+# Steps are *fine* if the typical branch of a Pauli string is below the first number, and the state's loss below the
+# second. Gates that are nearly Clifford branch as little, but they entangle, and so lose far more.
 _MAX_FINE_BRANCH = 0.15
+_MAX_FINE_LOSS = 1.0
 
 _IDENTITY_SITE = np.eye(DIMENSION)[0].reshape(1, DIMENSION, 1)
 
@@ -144,7 +146,10 @@ class Evaluation:
         Both chains then drop those as they arise, and neither sees their effect.
         """
         program = self._program
-        has_fine_steps = typical_branch(self._matrices_under[1.0]) < _MAX_FINE_BRANCH
+        has_fine_steps = (
+            typical_branch(self._matrices_under[1.0]) < _MAX_FINE_BRANCH
+            and self._evolution.discarded.sum() < _MAX_FINE_LOSS
+        )
         return has_fine_steps or program.has_ladders or program.is_dense
 
     def _carry_back(self, tensors: Sequence[np.ndarray], bond: int, gamma: float) -> tuple[Backward, float]:
