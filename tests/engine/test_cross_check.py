@@ -145,6 +145,21 @@ def test_a_witness_that_lands_close_spares_the_claim_that_margin(among):
     assert (result.error, result.evidence) == (0.004, "heuristic")
 
 
+def test_a_tighter_run_refutes_a_claim_that_a_loose_witness_supports(among):
+    among(Witness(0.03, 0.02, seconds=5))
+    result = estimate(method=Claimant(0.03, 0.004, heals=True))
+    assert result.error == pytest.approx(0.03, rel=0.05) and result.evidence == "heuristic"
+
+    among(Claimant(0.03, 0.004, heals=True), Witness(0.03, 0.04, seconds=9))
+    result = estimate(tolerance=0.01)
+    assert abs(result.value - TRUTH) <= 1.05 * result.error <= 0.0105
+
+
+def test_a_costly_claim_is_not_run_again(among):
+    among(Witness(0.03, 0.02, seconds=5))
+    assert estimate(method=Claimant(0.03, 0.004, heals=True, seconds=1)).error == 0.004
+
+
 def test_two_loose_witnesses_that_agree_with_each_other_overrule_a_claim(among):
     class Rival(Claimant):
         name = "rival"

@@ -104,12 +104,13 @@ def _spot_checked(
     """The whole claim in the light of a check of some samples, and the seconds that the check took."""
     spot_claim = claim.of_samples(spots)
     spot_panel = panel.of_samples(spots)
-    spot_verdict = Hearing(spot_claim, spot_panel, excess or _relative_to(spot_claim)).verdict(cost)
+    hearing = Hearing(spot_claim, spot_panel, excess or _relative_to(spot_claim))
+    spot_verdict = hearing.verdict(cost, share=len(spots) / panel.call.samples)
 
     # An output whose error had to be widened on one sample may be as far off on any.
     widened = np.where(spot_verdict.errors > spot_claim.errors, spot_verdict.errors, 0.0).max(axis=0)
     errors = np.minimum(np.maximum(claim.errors, widened), claim.founded)
-    return claim._replace(errors=errors), sum(witness.spent for witness in spot_panel.candidates)
+    return claim._replace(errors=errors), spot_panel.spent
 
 
 def _exact_is_within(panel: Panel, seconds: float) -> bool:

@@ -1,8 +1,11 @@
 """Run the witnesses of one claim within a budget, and come to a verdict. testimony.py defines these words.
 
 Witnesses are heard from the cheapest up, and tightened for as long as that promises to decide within a budget. If none
-decides, and the claim's method does not track its fidelity, the claim takes its proven error where that is not much
-wider. If none even supports it, its error gets a margin.
+decides, and the claim's method does not track its fidelity, three precautions follow.
+
+- The claim's error must cover a tighter run of its own method (convergence.py).
+- If no witness even supports the claim, its error gets a margin.
+- It takes its proven error where that is not much wider.
 
 A method can be known to be *blind* to a part of the circuit (conjunctions.py). Its claim then takes no witness that is
 blind too, and its error is at least the smallest cover or proof.
@@ -24,6 +27,10 @@ from noisegrad.engine.select.testimony import INFORMATIVE_EXCESS, Testimony
 #: the claim itself cost, or up to the least, which nobody would notice.
 MAX_CHECK_SECONDS = 10.0
 LEAST_CHECK_SECONDS = 0.05
+
+# Tighter runs of the claim's own method may cost as much as it or its witnesses did, within these seconds.
+_LEAST_TIGHTER_SECONDS = 0.2
+_MAX_TIGHTER_SECONDS = 2.0
 
 #: A witness is tightened by at most this factor at once, since the next result may already settle the matter.
 _MAX_STEP = 3.0
@@ -61,8 +68,8 @@ class Hearing:
             self._witnesses = [each for each in self._witnesses if not panel.is_blind(each.method)]
         self._testimony = Testimony(claim, self._witnesses, excess)
 
-    def verdict(self, cost: float) -> Opinion:
-        """The claim with its errors checked. It took `cost` seconds."""
+    def verdict(self, cost: float, share: float = 1.0) -> Opinion:
+        """The claim with its errors checked. It is this share of a batch that took `cost` seconds."""
         spent = 0.0
         while True:
             verdict, decided = self._testimony.judged()
@@ -76,6 +83,7 @@ class Hearing:
             cross_checked=verdict.cross_checked and self._checked_every_output(verdict)
         )
         if not decided and not self._claim.method.tracks_fidelity:
+            verdict = self._covering_tighter_runs(verdict, share * cost, MAX_CHECK_SECONDS - spent)
             verdict = self._with_caution(verdict)
         if self._is_blind:
             verdict = verdict._replace(errors=np.maximum(verdict.errors, self._testimony.smallest_cover()))
@@ -85,6 +93,13 @@ class Hearing:
         """Whether each error was widened or confirmed. A conflict about one output says nothing of the others."""
         is_unchanged = verdict.errors == self._claim.errors
         return self._excess(np.where(is_unchanged, self._testimony.smallest_cover(), 0.0)) <= 1
+
+    def _covering_tighter_runs(self, verdict: Opinion, cost: float, remaining: float) -> Opinion:
+        """The verdict, widened to cover what the claim's own method gives when it is tightened."""
+        outlay = max(cost, sum(witness.spent for witness in self._witnesses), _LEAST_TIGHTER_SECONDS)
+        budget = min(outlay, _MAX_TIGHTER_SECONDS, remaining)
+        cover = self._panel.tighter_runs.cover(self._claim, cost, budget)
+        return verdict._replace(errors=np.maximum(verdict.errors, np.minimum(cover, verdict.founded)))
 
     def _with_caution(self, verdict: Opinion) -> Opinion:
         """The verdict on a claim that no witness decided."""

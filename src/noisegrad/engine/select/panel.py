@@ -19,6 +19,7 @@ from noisegrad.engine.backends.statevector import Trajectories
 from noisegrad.engine.select.candidate import VALUE_SHARE, Candidate
 from noisegrad.engine.select.choice import ExactGuess, is_pure
 from noisegrad.engine.select.conjunctions import has_wide_and
+from noisegrad.engine.select.convergence import TighterRuns
 from noisegrad.engine.select.exact import Exact
 from noisegrad.engine.select.opinion import Opinion
 from noisegrad.errors import NoisegradError, TooLargeError
@@ -47,6 +48,7 @@ class Panel:
 
     Attributes:
         reasons: A sentence for each method that cannot take the call.
+        tighter_runs: Runs beside the race, which check a claim against its own method.
     """
 
     def __init__(
@@ -64,8 +66,14 @@ class Panel:
         self._before_try = before_try
         self.candidates: list[Candidate] = []
         self.reasons: list[str] = []
+        self.tighter_runs = TighterRuns(problem, call)
         for method in (Exact(), *_first_tries(problem)):
             self._admit(adapt(method))
+
+    @property
+    def spent(self) -> float:
+        """The estimated seconds of all that has run."""
+        return sum(candidate.spent for candidate in self.candidates) + self.tighter_runs.spent
 
     def of_samples(self, samples: np.ndarray) -> Panel:
         """A fresh panel for the call's samples with these indices."""
