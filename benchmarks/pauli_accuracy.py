@@ -10,7 +10,7 @@ import argparse
 import itertools
 import time
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 from unittest import mock
 
@@ -20,10 +20,13 @@ from pauli_workloads import angles, lattice, ring
 
 from noisegrad.engine.backends.pauli.audit import Audit
 from noisegrad.engine.backends.pauli.collective import CollectiveCheck
+from noisegrad.engine.backends.pauli.dark_state import DarkStateCheck
 from noisegrad.errors import TooLargeError
 
 #: A miss below this is rounding, in the truth or in the value.
 ROUNDING = 1e-9
+
+CHECKS = Audit, CollectiveCheck, DarkStateCheck
 
 
 class Call(NamedTuple):
@@ -33,7 +36,7 @@ class Call(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """One output of one estimate. `unchecked` is the error that it has without the audit and the collective check."""
+    """One output of one estimate. `unchecked` is the error that it has without the backend's `CHECKS`."""
 
     miss: float
     error: float
@@ -61,21 +64,21 @@ def without_checks():
     def unchanged(_, errors, *__):
         return errors
 
-    with (
-        mock.patch.object(Audit, "widened", unchanged),
-        mock.patch.object(CollectiveCheck, "widened", unchanged),
-    ):
+    with ExitStack() as stack:
+        for check in CHECKS:
+            stack.enter_context(mock.patch.object(check, "widened", unchanged))
         yield
 
 
 def measure(trial):
     """The outcomes of one trial, and the time of its checks over that of the rest of its estimate."""
     _ = trial.model.plan  # prepares the circuit, which is no part of the cost
-    with recorded(Audit, "widened") as audits, recorded(CollectiveCheck, "widened") as collective_checks:
+    with ExitStack() as stack:
+        calls = [stack.enter_context(recorded(check, "widened")) for check in CHECKS]
         start = time.process_time()
         values, errors = trial.model.estimate(*trial.arguments, cross_check=False)
         seconds = time.process_time() - start
-    checks = audits + collective_checks
+    checks = list(itertools.chain(*calls))
     unchecked = errors
     if any((check.result > check.arguments[1]).any() for check in checks):
         with without_checks():

@@ -263,6 +263,29 @@ def gauge_theory(rng):
     return Known(circuit, sum(ng.Pauli("XXXX", wires) for wires in plaquettes) / 16, truth)
 
 
+def epidemic(rng, samples=200_000):
+    """A few 1s spread over a grid of 49 to 81 qubits, or die out. Dephasing makes that a classical random process.
+
+    The truth is the mean of so many samples of that process, and is good to about 0.002.
+    """
+    qubits = int(rng.integers(7, 10)) ** 2
+    angle, decay = rng.uniform(0.6, 1.4), rng.uniform(0.1, 0.3)
+    circuit = ng.Circuit(qubits)
+    is_one = np.zeros((qubits, samples), bool)
+    for wire in rng.choice(qubits, rng.integers(1, 4), replace=False):
+        circuit.x(wire)
+        is_one[wire] = True
+    for _ in range(rng.integers(8, 16)):
+        for edge in ansatz.edges(qubits, "grid"):
+            for control, target in (edge, edge[::-1]):
+                circuit.crx(angle, control, target).phase_flip(0.5, target)
+                is_one[target] ^= is_one[control] & (rng.random(samples) < np.sin(angle / 2) ** 2)
+        for wire in range(qubits):
+            circuit.amplitude_damping(decay, wire)
+            is_one[wire] &= rng.random(samples) > decay
+    return Known(circuit, sum(map(ng.Z, range(qubits))) / qubits, 1 - 2 * is_one.mean())
+
+
 def add_double_excitation(circuit, amplitude, wires):
     """Move the two 1s on the first two of these wires to the other two, with this amplitude."""
     words = ["XXXY", "XXYX", "XYXX", "YXXX", "YYYX", "YYXY", "YXYY", "XYYY"]
@@ -275,7 +298,7 @@ FAMILIES = {
     for family in (
         *(wide_ghz, wide_all_to_all, routed_all_to_all, cluster_echo),
         *(encoded_ghz, code_rounds, swap_test, wide_and, conserved_charge),
-        *(coupled_cluster, gauge_theory),
+        *(coupled_cluster, gauge_theory, epidemic),
     )
 }
 

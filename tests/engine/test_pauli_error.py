@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import noisegrad as ng
-from noisegrad.engine.backends.pauli import accuracy, propagation
+from noisegrad.engine.backends.pauli import accuracy, mean_field, propagation
 
 
 @pytest.fixture
@@ -76,13 +76,13 @@ def test_the_drift_is_the_whole_error_where_the_state_stays_a_product(truncated,
 @pytest.mark.parametrize("seed", range(4))
 def test_the_mean_field_is_exact_while_wires_keep_their_partners(monkeypatch, seed):
     fields = []
-    evolve = propagation.evolve_mean_field
+    evolve = mean_field.evolve_mean_field
 
-    def spy(steps, program, pairs):
-        evolve(steps, program, pairs)
-        fields.append(program.bloch.copy())
+    def spy(steps, program, *arguments):
+        fields.append(program.bloch)
+        return evolve(steps, program, *arguments)
 
-    monkeypatch.setattr(propagation, "evolve_mean_field", spy)
+    monkeypatch.setattr(mean_field, "evolve_mean_field", spy)
     rng = np.random.default_rng(seed)
     circuit = ng.Circuit(6)
     for _ in range(8):

@@ -123,7 +123,7 @@ class CollectiveCheck:
         signs = rng.choice([-1.0, 1.0], _NUM_SIGNS)
         scratch = np.empty((6, _TRAJECTORIES_AT_ONCE))
         bloch = self._state.bloch_vectors(table)
-        rows = np.column_stack([sums.keys, sums.coefficients.view(np.int64)])
+        rows = sums.rows
         total, squares = np.zeros((2, sums.num_columns))
         for _ in range(num_batches):
             self._budget.work.spend(

@@ -23,8 +23,12 @@ from noisegrad.engine.backends.pauli import accuracy, costs
 from noisegrad.engine.backends.pauli.audit import SCREENING, Audit
 from noisegrad.engine.backends.pauli.budget import Budget
 from noisegrad.engine.backends.pauli.collective import CollectiveCheck
+from noisegrad.engine.backends.pauli.dark_state import DarkStateCheck
+from noisegrad.engine.backends.pauli.hidden_order import has_hidden_order
 from noisegrad.engine.backends.pauli.initial_state import InitialState
+from noisegrad.engine.backends.pauli.kernels.records import DRIFT
 from noisegrad.engine.backends.pauli.losses import NO_LOSSES, Draws, Losses, Lottery
+from noisegrad.engine.backends.pauli.mean_field import MeanField
 from noisegrad.engine.backends.pauli.outputs import PauliSums
 from noisegrad.engine.backends.pauli.propagation import Propagation
 from noisegrad.engine.backends.pauli.schedule import Schedule
@@ -143,14 +147,17 @@ class Evaluation:
         sums = self._sums
         tables = self._tables(job)
         bloch = self._state.bloch_vectors(tables)
+        program = self._new_propagation(job, self._threshold).program
+        mean_field = MeanField.evolved(self._schedule, program, bloch)
+        is_hidden = has_hidden_order(self._schedule, bloch, mean_field)
 
         def start(threshold: float, lottery: Lottery) -> Propagation:
             losses = Losses(lottery, self._schedule.layout.num_words)
             return self._new_propagation(job, threshold, losses=losses)
 
-        def propagate(threshold: float, seed: int | None = None) -> _Result:
+        def propagate(threshold: float, seed: int | None = None, guess: MeanField = mean_field) -> _Result:
             propagation = start(threshold, Lottery.among(np.ones(sums.num_columns, bool), seed))
-            propagation.run(self._budget, bloch=bloch)
+            propagation.run(self._budget, mean_field=guess)
             return _Result(propagation, self._expectations(propagation, tables))
 
         def truncate_at(threshold: float) -> accuracy.Truncated:
@@ -158,27 +165,30 @@ class Evaluation:
             propagation, expectations = propagate(
                 threshold, SCREENING.seed if threshold < self._threshold else None
             )
-            return propagation.truncated(expectations)
+            return propagation.truncated(expectations, is_hidden)
 
         def redraw(columns: np.ndarray, lottery: Lottery) -> Draws:
             propagation = start(self._threshold, lottery)
             propagation.rows = propagation.rows[columns[sums.labels]]
-            propagation.run(self._budget, bloch=bloch)
+            propagation.run(self._budget, mean_field=mean_field)
             return propagation.losses.draws()
+
+        def drift_along(branch: MeanField) -> np.ndarray:
+            return propagate(self._threshold, guess=branch).propagation.losses.by_label[:, DRIFT]
 
         result = propagate(self._threshold, SCREENING.seed)
         self._fill_outputs(job, result)
-        truncated = result.propagation.truncated(result.expectations)
+        truncated = result.propagation.truncated(result.expectations, is_hidden)
         precise_rounding = self._rounding(result.propagation)
         audit = Audit(self._schedule, self._state, tables, self._budget, result.propagation)
-        collective = CollectiveCheck(
-            self._schedule, self._state, sums, result.propagation.program, self._budget
-        )
+        collective = CollectiveCheck(self._schedule, self._state, sums, program, self._budget)
+        dark_state = DarkStateCheck(self._schedule, self._state, sums, program)
         del result  # the other thresholds need the room of its terms
         error, bound = accuracy.truncation_errors(truncated, truncate_at, self._threshold, sums)
         if (error < bound).any():
             error = audit.widened(error, redraw)
             error = collective.widened(error, truncated.expectations, tables)
+            error = dark_state.widened(error, truncated.expectations, bloch, drift_along)
 
         # A bound can be attained, so rounding must not leave it short. An output that lost nothing counts as exact.
         relative_rounding = accuracy.relative_rounding(self._num_operations, truncated.peak_terms)

@@ -13,6 +13,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from noisegrad.engine.backends.pauli.mean_field import MeanField
+from noisegrad.engine.backends.pauli.schedule import Schedule
+
 #: A Bell pair has the squared correlations 3, and no mixture of products has more than 1.
 _MIN_FORGOTTEN_CORRELATION = 2.0
 
@@ -20,13 +23,13 @@ _MIN_FORGOTTEN_CORRELATION = 2.0
 _MIN_INITIAL_EXPECTATION = 0.9
 
 
-def has_hidden_order(has_ladders: bool, bloch: np.ndarray, forgotten: float) -> bool:
-    """Whether the circuit shows either sign.
+def has_hidden_order(schedule: Schedule, bloch: np.ndarray, mean_field: MeanField) -> bool:
+    """Whether the circuit shows either sign. The mean field started from the Bloch vectors `bloch`."""
+    if schedule.has_ladders:
+        return True
+    breaks_bell_pair = mean_field.forgotten >= _MIN_FORGOTTEN_CORRELATION
+    return breaks_bell_pair and _is_near_stabilizer_state(bloch.reshape(-1, 4)[schedule.layout.wire_numbers])
 
-    Args:
-        bloch: The Bloch vectors of the initial state, shaped (wires, 4).
-        forgotten: The largest sum of squared correlations that the mean field had to forget at once.
-    """
-    if forgotten < _MIN_FORGOTTEN_CORRELATION:
-        return has_ladders
-    return has_ladders or bool(abs(bloch[:, 1:]).max(axis=1).mean() >= _MIN_INITIAL_EXPECTATION)
+
+def _is_near_stabilizer_state(bloch_by_wire: np.ndarray) -> bool:
+    return bool(abs(bloch_by_wire[:, 1:]).max(axis=1).mean() >= _MIN_INITIAL_EXPECTATION)

@@ -118,6 +118,11 @@ class PauliSums:
         is_long = count_bits(support(self.keys & layout.letter_masks)) > _MAX_WIRES_OF_A_SHORT_STRING
         self.long_extents = np.bincount(self.labels, abs(self.coefficients) * is_long, len(sums))
 
+    @property
+    def rows(self) -> np.ndarray:
+        """The terms as the kernels take them: each key, followed by the bits of its coefficient."""
+        return np.column_stack([self.keys, self.coefficients.view(np.int64)])
+
     def outputs(self, expectations: np.ndarray) -> np.ndarray:
         """The outputs, from the expectations of the sums."""
         return self._walsh_hadamard(self._constants + self._scales * expectations)

@@ -11,15 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisegrad.engine.api import NOTHING
 from noisegrad.engine.backends.pauli.accuracy import Truncated, coherence
 from noisegrad.engine.backends.pauli.buckets import Buckets, sort_into_buckets
 from noisegrad.engine.backends.pauli.budget import UNCOUNTED_ELEMENTS, Budget
 from noisegrad.engine.backends.pauli.commuting import commuting_sizes
-from noisegrad.engine.backends.pauli.hidden_order import has_hidden_order
-from noisegrad.engine.backends.pauli.kernels.mean_field import Pairs, evolve_mean_field, rewind_mean_field
+from noisegrad.engine.backends.pauli.kernels.mean_field import rewind_mean_field
 from noisegrad.engine.backends.pauli.kernels.records import DRIFT, SAMPLING_PERIOD, SIZES, SQUARES, Program
 from noisegrad.engine.backends.pauli.losses import NO_LOSSES, Losses
+from noisegrad.engine.backends.pauli.mean_field import MeanField
 from noisegrad.engine.backends.pauli.schedule import Schedule, Stage
 from noisegrad.engine.backends.pauli.stage import StageRun
 from noisegrad.engine.runtime.jit import LANES
@@ -112,19 +111,18 @@ class Propagation:
         self.losses = losses
         self.work = 0
         self._commuting_sizes = np.zeros(losses.num_labels)
-        self._has_hidden_order = False
         self._num_labels = losses.num_labels
         self._records: list[_Record] = []  # since the last checkpoint
         self._checkpoints: list[_Checkpoint] = []
 
-    def run(self, budget: Budget, taped: bool = False, bloch: np.ndarray = NOTHING) -> None:
+    def run(self, budget: Budget, taped: bool = False, mean_field: MeanField | None = None) -> None:
         """Propagate the terms.
 
         Args:
             taped: Whether to keep what `backward` needs.
-            bloch: The Bloch vectors of the initial state, if losses are kept.
+            mean_field: The guess at the state, if losses are kept.
         """
-        program = self._for_losses(bloch) if self._num_labels else self.program
+        program = self.program if mean_field is None else self._for_losses(mean_field)
         frontier = self._sort(budget, [self.rows.ravel()], 0, len(self._schedule.steps), growth=1.0)
         tape_bytes = 0
         largest_bound = 0.0
@@ -182,7 +180,7 @@ class Propagation:
             stages_left = stages_done
         return d_entries
 
-    def truncated(self, expectations: np.ndarray) -> Truncated:
+    def truncated(self, expectations: np.ndarray, has_hidden_order: bool) -> Truncated:
         """What `run` kept and lost, beside the expectations of its `rows`."""
         program = self.program
         labels = self._schedule.layout.labels(self.rows)
@@ -197,7 +195,7 @@ class Propagation:
             drift=losses[:, DRIFT],
             commuting_sizes=self._commuting_sizes,
             peak_terms=max([len(self.rows), *self.stage_sizes]),
-            has_hidden_order=self._has_hidden_order,
+            has_hidden_order=has_hidden_order,
         )
 
     @property
@@ -214,24 +212,16 @@ class Propagation:
         )
         return _RECORD_BYTES + matrices + small_rows + records
 
-    def _for_losses(self, initial_bloch: np.ndarray) -> Program:
+    def _for_losses(self, mean_field: MeanField) -> Program:
         """The program with what the losses need: the lottery, and the mean field at the end of the circuit."""
         lottery = self.losses.lottery
-        program = self.program._replace(
-            bloch_history=np.empty(self._schedule.history_size),
-            bloch=initial_bloch.copy(),
+        return self.program._replace(
+            bloch_history=mean_field.history,
+            bloch=mean_field.final.copy(),
             seed=lottery.seed or 0,
             first_urns=lottery.first_urns,
             urns_each=lottery.urns_each,
         )
-        by_wire = initial_bloch.reshape(-1, 4)
-        pairs = Pairs.unpaired(len(by_wire))
-        evolve_mean_field(self._schedule.steps, program, pairs)
-        wires = [place // 2 for place in self._schedule.layout.places.values()]
-        self._has_hidden_order = has_hidden_order(
-            self._schedule.has_ladders, by_wire[wires], pairs.forgotten[0]
-        )
-        return program
 
     def _sampling_bound(self, num_terms: int) -> float:
         """The size from which a dropped coefficient is sure to be counted."""

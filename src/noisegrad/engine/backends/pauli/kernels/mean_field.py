@@ -98,6 +98,14 @@ def _evolve_correlations_of_one_wire(step: Any, program: Program, pairs: Pairs) 
 
 
 @inlined
+def _meets_new_partner(step: Any, pairs: Pairs) -> bool:
+    """Whether the step joins wires that are not each other's partners."""
+    if step.num_wires == 2:
+        return pairs.partners[step.places[0] >> 1] != step.places[1] >> 1
+    return step.num_wires > 2
+
+
+@inlined
 def _part_from_partners(step: Any, pairs: Pairs) -> None:
     for k in range(step.num_wires):
         wire = step.places[k] >> 1
@@ -117,11 +125,11 @@ def _evolve_block(step: Any, program: Program, pairs: Pairs) -> None:
     before, after = pairs.joint[0], pairs.joint[1]
     for code in range(1 << 2 * step.num_wires):
         before[code] = expectation_before(step, program.bloch_history, code)
-    if step.num_wires == 2 and pairs.partners[first] == second:
+    if _meets_new_partner(step, pairs):
+        _part_from_partners(step, pairs)
+    elif step.num_wires == 2:
         for code in range(16):
             before[code] += pairs.correlations[first, code >> 2, code & 3]
-    elif step.num_wires > 1:
-        _part_from_partners(step, pairs)
 
     _apply_block(step, program, before, after)
 
@@ -137,18 +145,66 @@ def _evolve_block(step: Any, program: Program, pairs: Pairs) -> None:
                 _correlate(pairs, first, letter, partner_letter, after[4 * letter + partner_letter] - product)
 
 
+@inlined
+def _repeats_block(steps: np.ndarray, index: int) -> bool:
+    """Whether this is the second step of a block that has two. The block acts once."""
+    return index > 0 and steps[index - 1].history_start == steps[index].history_start
+
+
+@inlined
+def _purify(step: Any, bloch: np.ndarray) -> float:
+    """Put each of the step's wires in its likeliest pure state, and return the probability of that."""
+    probability = 1.0
+    for wire in range(step.num_wires):
+        first = bloch_index(step, 4 * wire)
+        length = (bloch[first + 1] ** 2 + bloch[first + 2] ** 2 + bloch[first + 3] ** 2) ** 0.5
+        probability *= (1 + length) / 2
+        if length > 0:
+            for letter in range(1, 4):
+                bloch[first + letter] /= length
+    return probability
+
+
 @kernel
-def evolve_mean_field(steps: np.ndarray, program: Program, pairs: Pairs) -> None:
-    """Take the program's `bloch` from the start of the circuit to its end, and fill in its `bloch_history`."""
+def evolve_mean_field(steps: np.ndarray, program: Program, pairs: Pairs, purifies: bool) -> float:
+    """Take the program's `bloch` from the start of the circuit to its end, and fill in its `bloch_history`.
+
+    Args:
+        purifies: Whether a wire takes its likeliest pure state before it meets a new partner.
+
+    Returns:
+        The probability of all those states together.
+    """
+    probability = 1.0
     for index in range(len(steps) - 1, -1, -1):
         step = steps[index]
-        if index and steps[index - 1].history_start == step.history_start:
-            continue  # a block with two steps acts once
+        if _repeats_block(steps, index):
+            continue
+        if purifies and _meets_new_partner(step, pairs):
+            probability *= _purify(step, program.bloch)
         for k in range(4 * step.num_wires):
             program.bloch_history[step.history_start + k] = program.bloch[bloch_index(step, k)]
         if step.num_wires == 1:
             _evolve_correlations_of_one_wire(step, program, pairs)
         _evolve_block(step, program, pairs)
+    return probability
+
+
+@kernel
+def total_damping(steps: np.ndarray, program: Program, before: np.ndarray, after: np.ndarray) -> float:
+    """How far the blocks move the fully mixed state, summed over them. Amplitude damping adds its strength.
+
+    Args:
+        before: The expectations of all 64 codes in that state, which are 1 and then 0.
+        after: Scratch of the same length.
+    """
+    total = 0.0
+    for index, step in enumerate(steps):
+        if not _repeats_block(steps, index):
+            _apply_block(step, program, before, after)
+            for code in range(1, 1 << 2 * step.num_wires):
+                total += abs(after[code])
+    return total
 
 
 @kernel
