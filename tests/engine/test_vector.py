@@ -125,6 +125,14 @@ def test_the_cheaper_engine_is_chosen():
         assert "state vector" in method(deep(14, 14), *noise)
 
 
+def test_no_contraction_is_planned_for_thousands_of_long_strings(monkeypatch):
+    """As in a molecule. On a shallow circuit the search for one would take minutes."""
+    monkeypatch.delattr("noisegrad.engine.select.choice.make_survey")
+    words = np.random.default_rng(0).choice(list("XYZ"), (6000, 16))
+    energy = ng.Observable([term for word in words for term in ng.Pauli("".join(word), range(16)).terms])
+    assert "state vector" in ng.Model(ng.ansatz.lattice(16, 3, "chain"), energy).plan.method
+
+
 def test_a_state_that_exceeds_the_budget_is_refused():
     model = ng.Model(deep(18, 20), ng.Z(0), memory=6 * 2**20)
     with pytest.raises(ng.TooLargeError, match=r"18 qubits live and needs 8 MiB.*tolerance"):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisegrad.circuit import Log, Operation, Probabilities, Samples, Snapshot, Success, Value
+from noisegrad.circuit import Log, Observable, Operation, Probabilities, Samples, Snapshot, Success, Value
 from noisegrad.engine.api import Method, Plan, Problem, Simulation
 from noisegrad.engine.backends.density import DensitySimulation, Survey, make_survey
 from noisegrad.engine.backends.density.plan import MAX_OPERATIONS
@@ -47,6 +47,9 @@ _AMPLITUDE_SECONDS = 2e-10
 
 #: About the time that planning takes for each operation in the light cone of each term.
 _PLANNING_SECONDS = 2e-5
+
+#: From this guess up, planning can take minutes, since the search for each term grows with its live qubits too.
+_LONG_PLANNING_SECONDS = 12.0
 
 #: Up to so many wires, planning is quick and needs no guess.
 _MAX_QUICKLY_PLANNED_WIRES = 8
@@ -124,11 +127,17 @@ class _Candidates:
             return False
         return self._density_plan.fits and self._density_plan.seconds < seconds
 
+    @cached_property
+    def _vector(self) -> Simulation:
+        return with_front_end(self._problem, self._prepare_vector_backend)
+
     def _prepare_vector_backend(self, linear_problem: Problem) -> StateVectorSimulation:
         self._vector_backend = StateVectorSimulation(linear_problem)
         return self._vector_backend
 
     def cheaper(self) -> Simulation:
+        if self._search_would_not_pay():
+            return self._vector
         operations = self._problem.operations
         is_shallow = _live_qubits(operations).max() <= MAX_DENSITY_ONLY_WIRES
         if is_shallow and self._density_is_within(
@@ -136,7 +145,7 @@ class _Candidates:
         ):
             return self._density
 
-        vector = with_front_end(self._problem, self._prepare_vector_backend)
+        vector = self._vector
         # A contraction within this time wins for certain. If it cannot be that fast, its search is not worth making.
         winning_seconds = max(self._vector_backend.rough_seconds / _GUESS_SLACK, _NOTHING_TO_GAIN_SECONDS)
         density_is_slow = not is_shallow and _least_density_seconds(self._vector_backend) > winning_seconds
@@ -145,6 +154,18 @@ class _Candidates:
         if self._density_is_within(winning_seconds):
             return self._density
         return vector if self._vector_is_better(vector.plan(self._method)) else self._density
+
+    def _search_would_not_pay(self) -> bool:
+        """Whether planning the contraction would take far longer than state vectors do, as for a large molecule."""
+        problem = self._problem
+        num_terms = sum(len(output.terms) for output in problem.outputs if isinstance(output, Observable))
+        if num_terms * len(problem.operations) * _PLANNING_SECONDS < _LONG_PLANNING_SECONDS:
+            return False  # even if each term's light cone were the whole circuit
+        planning_seconds = guess_exact_cost(problem).planning_seconds
+        if planning_seconds < _LONG_PLANNING_SECONDS:
+            return False
+        plan = self._vector.plan(self._method)
+        return plan.fits and plan.seconds < planning_seconds
 
     def _vector_is_better(self, vector: Plan) -> bool:
         if vector.fits:
