@@ -12,9 +12,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from noisegrad.circuit import Expression, Operation
-
-_ANGLE_ROUNDING = 1e-9
+from noisegrad.circuit import Operation
+from noisegrad.engine.frontend.angles import has_angles_in_steps_of
 
 
 @dataclass
@@ -45,9 +44,4 @@ def has_ladders(operations: Iterable[Operation]) -> bool:
 
 def _may_be_rung(op: Operation) -> bool:
     """Whether it is a fixed gate on two wires, such as CNOT, or a rotation of two by a multiple of π/2."""
-    if len(op.wires) != 2 or not op.kind.is_gate:
-        return False
-    return all(
-        not isinstance(angle, Expression) and abs(math.remainder(angle, math.pi / 2)) < _ANGLE_ROUNDING
-        for angle in op.parameters
-    )
+    return len(op.wires) == 2 and op.kind.is_gate and has_angles_in_steps_of(op, math.pi / 2)

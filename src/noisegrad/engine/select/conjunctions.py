@@ -25,12 +25,12 @@ from itertools import combinations
 
 from noisegrad.circuit import Operation
 from noisegrad.engine.api import Call
+from noisegrad.engine.frontend.angles import has_angles_in_steps_of
 from noisegrad.engine.select.fourier import has_fourier_arithmetic
 from noisegrad.engine.select.probes import PauliSum, Step, noiseless_steps, probe
 
 #: Logic is built from fixed gates, and from rotations by multiples of this angle. Probes start only at those.
 _LOGIC_ANGLE = math.pi / 8
-_ANGLE_ROUNDING = 1e-6
 
 # The terms at which a probe ends, in the first test and in the second.
 _MAX_BOOLEAN_TERMS = 12
@@ -71,7 +71,7 @@ def _finds_an_and(steps: Sequence[Step]) -> bool:
 
 
 def _may_be_logic(step: Step) -> bool:
-    return all(abs(math.remainder(angle, _LOGIC_ANGLE)) < _ANGLE_ROUNDING for angle in step.op.parameters)
+    return has_angles_in_steps_of(step.op, _LOGIC_ANGLE)
 
 
 def _logic_first(steps: Sequence[Step]) -> list[Step]:

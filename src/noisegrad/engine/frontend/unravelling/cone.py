@@ -30,6 +30,9 @@ _CHUNK_SHARE = 1 / 16
 
 _MAX_PAIRS_AT_ONCE = 128
 
+#: One rare pair is taken to differ from the others by this share of a term's range.
+_RARE_STEP = 0.25
+
 #: A sample is taken to miss at most so many times its own variance. A tiny probability thus keeps a tiny error.
 _MAX_UNDERSTATEMENT = 15.0
 
@@ -339,7 +342,7 @@ class ConeSimulation:
         # those is off, and understates its own variance too.
         if not is_unitary:
             variances = totals.variances[:, columns]
-            rare_variances = squared_ranges * any_error**2 / (16 * num_pairs)
+            rare_variances = squared_ranges * any_error**2 * _RARE_STEP**2 / num_pairs
             totals.variances[:, columns] += np.minimum(rare_variances, _MAX_UNDERSTATEMENT * variances)
 
         # A jump or a starting state may be too rare to have been seen, so the variance of about one more is added.
