@@ -65,6 +65,17 @@ def test_the_error_covers_a_seed_that_is_mostly_absent():
     assert value < least_truth and value + error > 1
 
 
+def test_a_row_with_few_excitations_is_covered_beside_rows_with_many():
+    circuit = ng.Circuit(QUBITS)
+    for wire, angle in enumerate(circuit.inputs(QUBITS)):
+        circuit.ry(angle, wire).phase_flip(0.5, wire)
+    inputs = np.full((3, QUBITS), 1.5)
+    inputs[0] = np.pi * (np.arange(QUBITS) == 24)
+    model = ng.Model(add_epidemic(circuit, 0.15), MEAN_Z, method="pauli:1e-3")
+    values, errors = model.estimate(None, inputs, cross_check=False)
+    assert errors[1] < abs(values[0] - sampled_mean_z([24], 0.15, 0.0)) < errors[0]
+
+
 def test_excitations_that_cannot_die_out_leave_the_error_alone(monkeypatch):
     circuit = add_epidemic(ng.Circuit(QUBITS).x(24), decay=0.0)
     assert own_estimate(circuit).error == own_error_unchecked(circuit, monkeypatch)

@@ -44,28 +44,29 @@ class DarkStateCheck:
         self,
         errors: np.ndarray,
         expectations: np.ndarray,
-        bloch: np.ndarray,
+        tables: np.ndarray,
         drift_along: Callable[[MeanField], np.ndarray],
     ) -> np.ndarray:
         """The errors, raised to the dark part's share. They and the expectations are shaped (samples, columns).
 
         Args:
-            bloch: The Bloch vectors of the initial state.
+            tables: Those of the initial state, shaped (entries, samples).
             drift_along: Repeats the propagation with another mean field, and gives each column's drift.
         """
         if not self._state.is_product:
             return errors
-        start, excited = _without_excitations(bloch, self._schedule.layout.wire_numbers)
+        aligned, excited = _nearest_aligned(tables.reshape(-1, 4, len(tables.T)))
         survival = 1 - self._extinction()
-        weight = _MARGIN * np.prod(1 - excited * survival)
+        weight = _MARGIN * np.prod(1 - excited * survival, axis=0)[:, None]
         if (2 * weight * self._sums.extents <= errors).all():
             return errors
+        start = self._state.bloch_vectors(np.tile(aligned, len(excited))[:, None])
         branch = MeanField.evolved(self._schedule, self._program, start, purifies=True)
         weight *= branch.probability**survival  # what leaves the branch may die out too
 
         # To lose a part matters only as far as its own value differs from that of the rest.
-        tables = self._state.tables_of(branch.final[:, None])
-        dark_values = self._state.expectations(self._sums.rows, tables, self._sums.num_columns)[:, 0]
+        dark_tables = self._state.tables_of(branch.final[:, None])
+        dark_values = self._state.expectations(self._sums.rows, dark_tables, self._sums.num_columns)[:, 0]
         at_stake = weight * abs(dark_values - expectations)
         if (at_stake <= errors).all():
             return errors
@@ -78,12 +79,14 @@ class DarkStateCheck:
         return min(1 - math.exp(-damping / len(self._schedule.layout.places)), _MAX_EXTINCTION)
 
 
-def _without_excitations(bloch: np.ndarray, wires: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """The nearest state with all wires along one axis, such as |0…0⟩, and the probability that each wire differs."""
-    vectors = bloch.reshape(-1, 4)[wires]
-    totals = vectors.sum(axis=0)
+def _nearest_aligned(bloch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The Bloch vector along an axis that the wires are nearest to, and the probability that each differs from it.
+
+    `bloch` is shaped (wires, letters, samples), and the probabilities (wires, samples).
+    """
+    totals = bloch.sum(axis=(0, 2))
     letter = 1 + np.argmax(abs(totals[1:]))
     sign = math.copysign(1, totals[letter])
     aligned = np.zeros(4)
     aligned[[0, letter]] = 1, sign
-    return np.tile(aligned, len(bloch) // 4), (1 - sign * vectors[:, letter]) / 2
+    return aligned, (1 - sign * bloch[:, letter]) / 2

@@ -1,4 +1,4 @@
-"""One call: its values, its errors or its gradient.
+"""One call: its values or its gradient. estimation.py adds their errors.
 
 A value is computed along two branches, which meet in the expectations. A gradient follows every arrow back, and each
 array `d_x` holds the cotangent of `x`: the derivative of cotangents · outputs with respect to `x`.
@@ -20,15 +20,9 @@ import numpy as np
 
 from noisegrad.engine.api import NOTHING, Call, Gradients, Problem
 from noisegrad.engine.backends.pauli import accuracy, costs
-from noisegrad.engine.backends.pauli.audit import SCREENING, Audit
 from noisegrad.engine.backends.pauli.budget import Budget
-from noisegrad.engine.backends.pauli.collective import CollectiveCheck
-from noisegrad.engine.backends.pauli.dark_state import DarkStateCheck
-from noisegrad.engine.backends.pauli.hidden_order import has_hidden_order
 from noisegrad.engine.backends.pauli.initial_state import InitialState
-from noisegrad.engine.backends.pauli.kernels.records import DRIFT
-from noisegrad.engine.backends.pauli.losses import NO_LOSSES, Draws, Losses, Lottery
-from noisegrad.engine.backends.pauli.mean_field import MeanField
+from noisegrad.engine.backends.pauli.losses import NO_LOSSES, Losses
 from noisegrad.engine.backends.pauli.outputs import PauliSums
 from noisegrad.engine.backends.pauli.propagation import Propagation
 from noisegrad.engine.backends.pauli.schedule import Schedule
@@ -66,7 +60,7 @@ class Prepared(NamedTuple):
     num_operations: int
 
 
-class _Job(NamedTuple):
+class Job(NamedTuple):
     """What one propagation serves: all samples of a run, or just one if inputs enter the body.
 
     As a tuple it indexes arrays shaped (runs, samples, …). A job has one row of body variables, `variables[job][0]`.
@@ -76,7 +70,7 @@ class _Job(NamedTuple):
     samples: slice
 
 
-class _Result(NamedTuple):
+class Result(NamedTuple):
     propagation: Propagation
     expectations: np.ndarray
 
@@ -84,7 +78,7 @@ class _Result(NamedTuple):
 class ForwardPass(NamedTuple):
     """What `forward` leaves for `backward`: the results of the jobs for which there was room, by number."""
 
-    results: dict[int, _Result]
+    results: dict[int, Result]
     budget: Budget
 
 
@@ -92,7 +86,8 @@ class Evaluation:
     """One call. Its arrays are shaped (runs, samples, …), with one row of samples where all samples are alike."""
 
     def __init__(self, prepared: Prepared, call: Call, outputs: np.ndarray, budget: Budget) -> None:
-        self._problem, self._sums, self._state, self._schedule, self._num_operations = prepared
+        self._prepared = prepared
+        self._problem, self._sums, self._state, self._schedule, _ = prepared
         self._matrices = self._schedule.matrices
         self._call = call
         self._budget = budget
@@ -105,7 +100,7 @@ class Evaluation:
 
         num_bodies = self._body_variables.shape[1]
         sample_groups = [slice(k, k + 1) for k in range(num_bodies)] if num_bodies > 1 else [slice(None)]
-        self._jobs = [_Job(run, samples) for run in range(call.runs) for samples in sample_groups]
+        self._jobs = [Job(run, samples) for run in range(call.runs) for samples in sample_groups]
         # Whole jobs are the cheapest to share out, if there are enough to keep the threads evenly busy.
         threads = thread_count(self._problem.threads)
         jobs_in_parallel = len(self._jobs) >= 2 * threads
@@ -115,14 +110,14 @@ class Evaluation:
     def forward(self, keep: bool) -> ForwardPass:
         """Fill the outputs. With `keep`, truncate as for a gradient, and keep the tapes that fit."""
         budget = self._budget
-        results: dict[int, _Result] = {}
+        results: dict[int, Result] = {}
 
         def forward_job(number: int) -> None:
             job = self._jobs[number]
             taped = keep and budget.has_room(share=_TAPING_SHARE)
             propagation = self._new_propagation(job, self._threshold, for_gradient=keep)
             propagation.run(budget, taped)
-            result = _Result(propagation, self._expectations(propagation, self._tables(job)))
+            result = Result(propagation, self._expectations(propagation, self._tables(job)))
             self._fill_outputs(job, result)
             if taped and (len(self._jobs) == 1 or budget.has_room(share=_KEEPING_SHARE)):
                 results[number] = result
@@ -130,74 +125,6 @@ class Evaluation:
 
         self._for_each_job(forward_job)
         return ForwardPass(results, budget)
-
-    def estimate(self, errors: np.ndarray, bounds: np.ndarray) -> None:
-        """Fill the outputs, and the flat arrays of their errors and of proven bounds on those."""
-        errors = errors.reshape(self._shape)
-        bounds = bounds.reshape(self._shape)
-
-        def estimate_job(number: int) -> None:
-            job = self._jobs[number]
-            errors[job], bounds[job] = self._estimate_job(job)
-
-        self._for_each_job(estimate_job)
-
-    def _estimate_job(self, job: _Job) -> accuracy.Errors:
-        """Fill a job's outputs, and return their errors."""
-        sums = self._sums
-        tables = self._tables(job)
-        bloch = self._state.bloch_vectors(tables)
-        program = self._new_propagation(job, self._threshold).program
-        mean_field = MeanField.evolved(self._schedule, program, bloch)
-        is_hidden = has_hidden_order(self._schedule, bloch, mean_field)
-
-        def start(threshold: float, lottery: Lottery) -> Propagation:
-            losses = Losses(lottery, self._schedule.layout.num_words)
-            return self._new_propagation(job, threshold, losses=losses)
-
-        def propagate(threshold: float, seed: int | None = None, guess: MeanField = mean_field) -> _Result:
-            propagation = start(threshold, Lottery.among(np.ones(sums.num_columns, bool), seed))
-            propagation.run(self._budget, mean_field=guess)
-            return _Result(propagation, self._expectations(propagation, tables))
-
-        def truncate_at(threshold: float) -> accuracy.Truncated:
-            # A looser run drops only what the main one shows better, and so needs no draws.
-            propagation, expectations = propagate(
-                threshold, SCREENING.seed if threshold < self._threshold else None
-            )
-            return propagation.truncated(expectations, is_hidden)
-
-        def redraw(columns: np.ndarray, lottery: Lottery) -> Draws:
-            propagation = start(self._threshold, lottery)
-            propagation.rows = propagation.rows[columns[sums.labels]]
-            propagation.run(self._budget, mean_field=mean_field)
-            return propagation.losses.draws()
-
-        def drift_along(branch: MeanField) -> np.ndarray:
-            return propagate(self._threshold, guess=branch).propagation.losses.by_label[:, DRIFT]
-
-        result = propagate(self._threshold, SCREENING.seed)
-        self._fill_outputs(job, result)
-        truncated = result.propagation.truncated(result.expectations, is_hidden)
-        precise_rounding = self._rounding(result.propagation)
-        audit = Audit(self._schedule, self._state, tables, self._budget, result.propagation)
-        collective = CollectiveCheck(self._schedule, self._state, sums, program, self._budget)
-        dark_state = DarkStateCheck(self._schedule, self._state, sums, program)
-        del result  # the other thresholds need the room of its terms
-        error, bound = accuracy.truncation_errors(truncated, truncate_at, self._threshold, sums)
-        if (error < bound).any():
-            error = audit.widened(error, redraw)
-            error = collective.widened(error, truncated.expectations, tables)
-            error = dark_state.widened(error, truncated.expectations, bloch, drift_along)
-
-        # A bound can be attained, so rounding must not leave it short. An output that lost nothing counts as exact.
-        relative_rounding = accuracy.relative_rounding(self._num_operations, truncated.peak_terms)
-        rounding = np.where(truncated.dropped_sizes > 0, relative_rounding * (sums.extents + bound), 0.0)
-        errors = accuracy.Errors(sums.output_errors(error), sums.output_errors(bound))
-        errors = accuracy.within_range(errors, sums.outputs(truncated.expectations), sums.output_ranges)
-        rounding = sums.output_errors(rounding)
-        rounding[:, self._precise_columns] += precise_rounding
-        return accuracy.Errors(errors.estimate + rounding, errors.bound + rounding)
 
     def backward(self, cotangents: np.ndarray, forward_pass: ForwardPass | None) -> Gradients:
         """The gradients of cotangents · outputs. It also fills the outputs, if there are any.
@@ -231,7 +158,7 @@ class Evaluation:
                 propagation = result.propagation
             if self._outputs is not None:
                 self._fill_outputs(
-                    job, result or _Result(propagation, self._expectations(propagation, tables))
+                    job, result or Result(propagation, self._expectations(propagation, tables))
                 )
 
             # The chain rule: outputs, expectations, and then each of the two branches.
@@ -252,7 +179,7 @@ class Evaluation:
         self._budget.work.map(function, range(len(self._jobs)), self._threads_across_jobs)
 
     def _new_propagation(
-        self, job: _Job, threshold: float, for_gradient: bool = False, losses: Losses = NO_LOSSES
+        self, job: Job, threshold: float, for_gradient: bool = False, losses: Losses = NO_LOSSES
     ) -> Propagation:
         """The terms of the outputs, ready to go through the body with this job's numbers."""
         variables = self._body_variables[job][0]
@@ -270,13 +197,13 @@ class Evaluation:
         rows[:, program.key_words] = self._sums.coefficients.view(np.int64)
         return Propagation(self._schedule, program, rows, self._threads_in_a_job, losses)
 
-    def _state_variables_of(self, job: _Job) -> np.ndarray:
+    def _state_variables_of(self, job: Job) -> np.ndarray:
         """Shaped (samples, variables), with one row if the job's samples share their initial state."""
         if self._state_variables.shape[1] == 1:
             return self._state_variables[job.run]
         return self._state_variables[job]
 
-    def _tables(self, job: _Job) -> np.ndarray:
+    def _tables(self, job: Job) -> np.ndarray:
         """The Pauli expectations of each part of the initial state, shaped (entries, samples)."""
         variables = self._state_variables_of(job)
         tables = self._budget.empty(self._state.num_entries * len(variables), float).reshape(
@@ -338,7 +265,7 @@ class Evaluation:
                 total += results.pop(0)
         return np.asarray(total)
 
-    def _fill_outputs(self, job: _Job, result: _Result) -> None:
+    def _fill_outputs(self, job: Job, result: Result) -> None:
         assert self._outputs is not None
         outputs = self._sums.outputs(result.expectations)
         if self._precise_columns:
@@ -350,5 +277,5 @@ class Evaluation:
 
     def _rounding(self, propagation: Propagation) -> np.ndarray:
         """The rounding error of each precise column."""
-        relative = accuracy.relative_rounding(self._num_operations, len(propagation.rows))
+        relative = accuracy.relative_rounding(self._prepared.num_operations, len(propagation.rows))
         return relative * self._sums.largest_outputs(self._precise_columns)

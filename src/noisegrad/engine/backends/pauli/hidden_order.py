@@ -27,8 +27,9 @@ def has_hidden_order(schedule: Schedule, bloch: np.ndarray, mean_field: MeanFiel
     """Whether the circuit shows either sign. The mean field started from the Bloch vectors `bloch`."""
     if schedule.has_ladders:
         return True
+    wires = [place // 2 for place in schedule.layout.places.values()]
     breaks_bell_pair = mean_field.forgotten >= _MIN_FORGOTTEN_CORRELATION
-    return breaks_bell_pair and _is_near_stabilizer_state(bloch.reshape(-1, 4)[schedule.layout.wire_numbers])
+    return breaks_bell_pair and _is_near_stabilizer_state(bloch.reshape(-1, 4)[wires])
 
 
 def _is_near_stabilizer_state(bloch_by_wire: np.ndarray) -> bool:

@@ -56,11 +56,6 @@ class KeyLayout:
         x, z = np.random.default_rng(0).integers(-(2**63), 2**63, (2, len(wires)))
         self._fingerprints = dict(zip(wires, np.column_stack([np.zeros_like(x), x, z, x ^ z])))
 
-    @property
-    def wire_numbers(self) -> list[int]:
-        """The row of each wire in a table of Bloch vectors, which has one for every two bits of a key."""
-        return [place // 2 for place in self.places.values()]
-
     def to_words(self, numbers: Sequence[int]) -> np.ndarray:
         """Python's integers as int64 words, shaped (numbers, num_words)."""
         raw = b"".join(number.to_bytes(8 * self.num_words, "little") for number in numbers)

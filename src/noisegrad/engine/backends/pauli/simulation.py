@@ -18,6 +18,7 @@ import numpy as np
 from noisegrad.engine.api import NOTHING, Call, ErrorParts, Gradients, Method, Plan, Problem
 from noisegrad.engine.backends.pauli import costs
 from noisegrad.engine.backends.pauli.budget import Budget, TapePage
+from noisegrad.engine.backends.pauli.estimation import Estimation
 from noisegrad.engine.backends.pauli.evaluation import Evaluation, ForwardPass, Prepared
 from noisegrad.engine.backends.pauli.initial_state import InitialState
 from noisegrad.engine.backends.pauli.keys import KeyLayout
@@ -81,29 +82,29 @@ class PauliSimulation:
         )
 
     def forward(self, call: Call, outputs: np.ndarray, keep: bool) -> None:
-        with self._evaluation(call, outputs) as evaluation:
-            forward_pass = evaluation.forward(keep)
+        with self._budget(call) as budget:
+            forward_pass = Evaluation(self._prepared, call, outputs, budget).forward(keep)
         if keep:
             call.memo = forward_pass
 
     def estimate(self, call: Call, outputs: np.ndarray, errors: np.ndarray) -> ErrorParts:
         bounds = np.empty(errors.size)
-        with self._evaluation(call, outputs) as evaluation:
-            evaluation.estimate(errors, bounds)
+        with self._budget(call) as budget:
+            Estimation(self._prepared, call, outputs, budget).estimate(errors, bounds)
         return ErrorParts(statistical=np.zeros(errors.size), bound=bounds)
 
     def backward(self, call: Call, cotangents: np.ndarray, outputs: np.ndarray = NOTHING) -> Gradients:
         forward_pass = call.memo if isinstance(call.memo, ForwardPass) else None
-        with self._evaluation(call, outputs) as evaluation:
-            return evaluation.backward(cotangents, forward_pass)
+        with self._budget(call) as budget:
+            return Evaluation(self._prepared, call, outputs, budget).backward(cotangents, forward_pass)
 
     @contextmanager
-    def _evaluation(self, call: Call, outputs: np.ndarray) -> Iterator[Evaluation]:
+    def _budget(self, call: Call) -> Iterator[Budget]:
         memory = self._prepared.problem.budget
         sample_bytes = call.runs * (call.samples or 1) * self.bytes_per_sample
         budget = Budget(call, memory, self._pages, reserved=min(sample_bytes, SAMPLES_SHARE * memory.limit))
         try:
-            yield Evaluation(self._prepared, call, outputs, budget)
+            yield budget
         finally:
             budget.close()
             call.spent += budget.work.seconds
