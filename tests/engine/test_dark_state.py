@@ -58,6 +58,17 @@ def test_the_error_covers_an_epidemic_that_may_die_out_or_never_start(seeds, fli
     assert own_error_unchecked(circuit, monkeypatch) < abs(value - sampled_mean_z(seeds, 0.15, flip)) < error
 
 
+def test_the_error_covers_an_epidemic_in_which_0_and_1_have_changed_places():
+    circuit = ng.Circuit(QUBITS)
+    for wire in set(range(QUBITS)) - {24}:
+        circuit.x(wire)
+    for edge in EDGES * 4:
+        for control, target in (edge, edge[::-1]):
+            circuit.crx(-ANGLE, control, target).rx(ANGLE, target).phase_flip(0.5, target)
+    value, error = own_estimate(circuit)
+    assert value - error < -1 < value
+
+
 def test_the_error_covers_a_seed_that_is_mostly_absent():
     circuit = add_epidemic(ng.Circuit(QUBITS).ry(0.4, 24), decay=0.0)
     value, error = own_estimate(circuit)
@@ -65,17 +76,10 @@ def test_the_error_covers_a_seed_that_is_mostly_absent():
     assert value < least_truth and value + error > 1
 
 
-def test_a_row_with_few_excitations_is_covered_beside_rows_with_many():
+def test_hopping_excitations_do_not_multiply_and_leave_the_error_alone(monkeypatch):
     circuit = ng.Circuit(QUBITS)
-    for wire, angle in enumerate(circuit.inputs(QUBITS)):
-        circuit.ry(angle, wire).phase_flip(0.5, wire)
-    inputs = np.full((3, QUBITS), 1.5)
-    inputs[0] = np.pi * (np.arange(QUBITS) == 24)
-    model = ng.Model(add_epidemic(circuit, 0.15), MEAN_Z, method="pauli:1e-3")
-    values, errors = model.estimate(None, inputs, cross_check=False)
-    assert errors[1] < abs(values[0] - sampled_mean_z([24], 0.15, 0.0)) < errors[0]
-
-
-def test_excitations_that_cannot_die_out_leave_the_error_alone(monkeypatch):
-    circuit = add_epidemic(ng.Circuit(QUBITS).x(24), decay=0.0)
-    assert own_estimate(circuit).error == own_error_unchecked(circuit, monkeypatch)
+    for wire in range(0, QUBITS, 2):
+        circuit.x(wire)
+    for edge in EDGES * 4:
+        circuit.rxx(0.4, *edge).ryy(0.4, *edge).rzz(0.3, *edge).amplitude_damping(0.01, edge[0])
+    assert 0 < own_estimate(circuit).error == own_error_unchecked(circuit, monkeypatch) < 0.5

@@ -59,7 +59,7 @@ class Estimation(Evaluation):
         if (error < bound).any():
             error = audit.widened(error, runs.redraw)
             error = collective.widened(error, truncated.expectations, tables)
-            error = dark_state.widened(error, truncated.expectations, tables, runs.drift_along)
+            error = dark_state.widened(error, truncated.expectations, runs.drift_along)
 
         # A bound can be attained, so rounding must not leave it short. An output that lost nothing counts as exact.
         relative_rounding = accuracy.relative_rounding(self._prepared.num_operations, truncated.peak_terms)

@@ -146,12 +146,6 @@ def _evolve_block(step: Any, program: Program, pairs: Pairs) -> None:
 
 
 @inlined
-def _repeats_block(steps: np.ndarray, index: int) -> bool:
-    """Whether this is the second step of a block that has two. The block acts once."""
-    return index > 0 and steps[index - 1].history_start == steps[index].history_start
-
-
-@inlined
 def _purify(step: Any, bloch: np.ndarray) -> float:
     """Put each of the step's wires in its likeliest pure state, and return the probability of that."""
     probability = 1.0
@@ -178,8 +172,8 @@ def evolve_mean_field(steps: np.ndarray, program: Program, pairs: Pairs, purifie
     probability = 1.0
     for index in range(len(steps) - 1, -1, -1):
         step = steps[index]
-        if _repeats_block(steps, index):
-            continue
+        if index and steps[index - 1].history_start == step.history_start:
+            continue  # a block with two steps acts once
         if purifies and _meets_new_partner(step, pairs):
             probability *= _purify(step, program.bloch)
         for k in range(4 * step.num_wires):
@@ -188,23 +182,6 @@ def evolve_mean_field(steps: np.ndarray, program: Program, pairs: Pairs, purifie
             _evolve_correlations_of_one_wire(step, program, pairs)
         _evolve_block(step, program, pairs)
     return probability
-
-
-@kernel
-def total_damping(steps: np.ndarray, program: Program, before: np.ndarray, after: np.ndarray) -> float:
-    """How far the blocks move the fully mixed state, summed over them. Amplitude damping adds its strength.
-
-    Args:
-        before: The expectations of all 64 codes in that state, which are 1 and then 0.
-        after: Scratch of the same length.
-    """
-    total = 0.0
-    for index, step in enumerate(steps):
-        if not _repeats_block(steps, index):
-            _apply_block(step, program, before, after)
-            for code in range(1, 1 << 2 * step.num_wires):
-                total += abs(after[code])
-    return total
 
 
 @kernel
