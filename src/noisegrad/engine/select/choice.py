@@ -56,10 +56,15 @@ _MAX_QUICKLY_PLANNED_WIRES = 8
 
 
 class ExactGuess(NamedTuple):
-    """What the exact method would take: at least so many seconds for one sample, after about so many of planning."""
+    """What the exact method would take: at least so many seconds for one sample, after about so many of planning.
+
+    Attributes:
+        skips_search: Whether state vectors would be done long before a contraction is planned, as for a large molecule.
+    """
 
     seconds: float
     planning_seconds: float
+    skips_search: bool = False
 
 
 def guess_exact_cost(problem: Problem) -> ExactGuess:
@@ -76,11 +81,15 @@ def guess_exact_cost(problem: Problem) -> ExactGuess:
     gates = [op for op in simplified(problem.operations) if not op.kind.is_readout]
     (cone,) = light_cones(gates, [requests[len(requests) // 2]], StateVectorSimulation.cone_cost)
     seconds = _least_contraction_seconds(cone)
+    planning_seconds = len(requests) * len(cone.operations) * _PLANNING_SECONDS
     if _suits_state_vectors(problem):
-        seconds = min(seconds, len(cone.operations) * 2.0 ** min(len(cone.wires), 100) * _AMPLITUDE_SECONDS)
+        seconds = min(seconds, len(cone.operations) * _sweep_seconds(len(cone.wires)))
+        vector_seconds = (len(gates) + len(requests)) * _sweep_seconds(problem.num_wires)
+        if planning_seconds > max(_LONG_PLANNING_SECONDS, vector_seconds):
+            return ExactGuess(vector_seconds, 0.0, skips_search=True)
     # Terms whose light cones do not overlap share no work.
     separate_cones = max(min(len(requests), problem.num_wires // max(len(cone.wires), 1)), 1)
-    return ExactGuess(separate_cones * seconds, len(requests) * len(cone.operations) * _PLANNING_SECONDS)
+    return ExactGuess(separate_cones * seconds, planning_seconds)
 
 
 def exact_simulation(problem: Problem, method: Method) -> Simulation:
@@ -136,7 +145,7 @@ class _Candidates:
         return self._vector_backend
 
     def cheaper(self) -> Simulation:
-        if self._search_would_not_pay():
+        if self._skips_search():
             return self._vector
         operations = self._problem.operations
         is_shallow = _live_qubits(operations).max() <= MAX_DENSITY_ONLY_WIRES
@@ -155,22 +164,22 @@ class _Candidates:
             return self._density
         return vector if self._vector_is_better(vector.plan(self._method)) else self._density
 
-    def _search_would_not_pay(self) -> bool:
-        """Whether planning the contraction would take far longer than state vectors do, as for a large molecule."""
+    def _skips_search(self) -> bool:
         problem = self._problem
         num_terms = sum(len(output.terms) for output in problem.outputs if isinstance(output, Observable))
         if num_terms * len(problem.operations) * _PLANNING_SECONDS < _LONG_PLANNING_SECONDS:
-            return False  # even if each term's light cone were the whole circuit
-        planning_seconds = guess_exact_cost(problem).planning_seconds
-        if planning_seconds < _LONG_PLANNING_SECONDS:
-            return False
-        plan = self._vector.plan(self._method)
-        return plan.fits and plan.seconds < planning_seconds
+            return False  # planning is quick, even if each term's light cone is the whole circuit
+        return guess_exact_cost(problem).skips_search and self._vector.plan(self._method).fits
 
     def _vector_is_better(self, vector: Plan) -> bool:
         if vector.fits:
             return not self._density_is_within(_DENSITY_PLAN_MARGIN * vector.seconds)
         return not self._density_plan.fits and vector.memory < self._density_plan.memory
+
+
+def _sweep_seconds(num_wires: int) -> float:
+    """The least that one gate or term takes on a state vector."""
+    return 2.0 ** min(num_wires, 100) * _AMPLITUDE_SECONDS
 
 
 def _least_density_seconds(vector: StateVectorSimulation) -> float:

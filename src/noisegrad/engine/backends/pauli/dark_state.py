@@ -5,8 +5,8 @@ died out, or is active, and the state is a mixture of those outcomes. The dark p
 wires, which holds next to none of the observable's norm. Every threshold drops it. And in the mean field the least
 disturbance makes everything active, so nothing in the formula shows the loss.
 
-This check follows the dark state instead, and keeps each wire in its likeliest pure state. The drift along that *branch*
-is what a dark region would add to the error. Nothing says how likely such a region is, so it counts in full.
+This check follows the dark state instead, and keeps each wire in its likeliest pure state. The drift along that
+*branch* is what a dark region would add to the error. Nothing says how likely such a region is, so it counts in full.
 """
 
 from __future__ import annotations
