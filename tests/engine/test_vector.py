@@ -130,7 +130,10 @@ def test_no_contraction_is_planned_for_thousands_of_long_strings(monkeypatch):
     monkeypatch.delattr("noisegrad.engine.select.choice.make_survey")
     words = np.random.default_rng(0).choice(list("XYZ"), (6000, 16))
     energy = ng.Observable([term for word in words for term in ng.Pauli("".join(word), range(16)).terms])
-    assert "state vector" in ng.Model(ng.ansatz.lattice(16, 3, "chain"), energy).plan.method
+    circuit = ng.ansatz.lattice(16, 3, "chain")
+    assert "state vector" in ng.Model(circuit, energy).plan.method
+    noisy = ng.Model(circuit, energy, ng.NoiseModel().add("depolarizing", 0.01), tolerance=0.1)
+    assert not noisy.exact_at_once(np.zeros(circuit.weight_shape))
 
 
 def test_a_state_that_exceeds_the_budget_is_refused():

@@ -49,7 +49,7 @@ _AMPLITUDE_SECONDS = 2e-10
 _PLANNING_SECONDS = 2e-5
 
 #: From this guess up, planning can take minutes, since the search for each term grows with its live qubits too.
-_LONG_PLANNING_SECONDS = 12.0
+LONG_PLANNING_SECONDS = 12.0
 
 #: Up to so many wires, planning is quick and needs no guess.
 _MAX_QUICKLY_PLANNED_WIRES = 8
@@ -85,7 +85,7 @@ def guess_exact_cost(problem: Problem) -> ExactGuess:
     if _suits_state_vectors(problem):
         seconds = min(seconds, len(cone.operations) * _sweep_seconds(len(cone.wires)))
         vector_seconds = (len(gates) + len(requests)) * _sweep_seconds(problem.num_wires)
-        if planning_seconds > max(_LONG_PLANNING_SECONDS, vector_seconds):
+        if planning_seconds > max(LONG_PLANNING_SECONDS, vector_seconds):
             return ExactGuess(vector_seconds, 0.0, skips_search=True)
     # Terms whose light cones do not overlap share no work.
     separate_cones = max(min(len(requests), problem.num_wires // max(len(cone.wires), 1)), 1)
@@ -167,7 +167,7 @@ class _Candidates:
     def _skips_search(self) -> bool:
         problem = self._problem
         num_terms = sum(len(output.terms) for output in problem.outputs if isinstance(output, Observable))
-        if num_terms * len(problem.operations) * _PLANNING_SECONDS < _LONG_PLANNING_SECONDS:
+        if num_terms * len(problem.operations) * _PLANNING_SECONDS < LONG_PLANNING_SECONDS:
             return False  # planning is quick, even if each term's light cone is the whole circuit
         return guess_exact_cost(problem).skips_search and self._vector.plan(self._method).fits
 

@@ -22,7 +22,7 @@ import numpy as np
 
 from noisegrad.engine.api import NOTHING, Call, Feature, Gradients, Method, Plan, Problem, Simulation
 from noisegrad.engine.select.candidate import Candidate
-from noisegrad.engine.select.choice import ExactGuess, guess_exact_cost
+from noisegrad.engine.select.choice import LONG_PLANNING_SECONDS, ExactGuess, guess_exact_cost
 from noisegrad.engine.select.cross_check import checked_opinions, cross_checked, proven_within
 from noisegrad.engine.select.exact import Exact
 from noisegrad.engine.select.opinion import Opinion
@@ -120,7 +120,8 @@ class Chooser:
 
     def exact_at_once(self, call: Call) -> bool:
         """Whether the exact method is too quick for a search to pay, whatever the weights and the runs."""
-        if self._exact_guess.seconds >= _NO_SEARCH:
+        guess = self._exact_guess
+        if guess.seconds >= _NO_SEARCH or guess.planning_seconds >= LONG_PLANNING_SECONDS:
             return False
         plan = self._exact_plan()
         return plan.fits and plan.seconds * max(call.samples, 1) / self._problem.batch < _NO_SEARCH
