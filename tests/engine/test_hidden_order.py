@@ -86,3 +86,16 @@ def test_the_error_of_an_mpo_covers_a_short_quench_with_couplings_between_all_pa
     exact = ng.Model(circuit, sum(map(ng.Z, range(9))) / 9)
     value, error = exact.using("mpo:6").estimate(cross_check=False)
     assert abs(value - exact()) <= error < 0.1
+
+
+def test_the_error_covers_spin_squeezing_whose_steps_all_drop_the_same_strings(monkeypatch):
+    """The exchange conserves the total Z, and a coupling of 1% of it adds up over many steps."""
+    circuit = ng.Circuit(16)
+    for edge in ng.ansatz.edges(16, "grid") * 150:
+        circuit.rxx(0.305, *edge).ryy(0.295, *edge).rzz(0.3, *edge)
+    exact = ng.Model(circuit, sum(map(ng.Z, range(16))) / 16)
+    model = exact.using("pauli:3e-3")
+    monkeypatch.setattr(accuracy, "_MAX_TIGHTENINGS", 0)
+    value, error = model.estimate(cross_check=False)
+    monkeypatch.setattr(accuracy, "_LAYERS_FOR_EACH_REPEAT", np.inf)
+    assert model.estimate(cross_check=False).error < abs(value - exact()) < error

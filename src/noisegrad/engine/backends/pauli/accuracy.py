@@ -74,6 +74,10 @@ _GAP_MARGIN = 1.01
 _USUAL_ANGLE = 0.3
 _GATES_IN_A_LAYER = 3
 
+#: Most strings that are dropped in different layers have unlike signs or no expectation. The rest add up as if a string
+#: came back once in so many layers, as measured on spin squeezing in a nearly isotropic magnet.
+_LAYERS_FOR_EACH_REPEAT = 15
+
 
 class Truncated(NamedTuple):
     """The outcome of a propagation at one threshold.
@@ -222,16 +226,29 @@ def error_parts(result: Truncated, looser: Truncated, sums: PauliSums) -> Parts:
     return Parts(drift, change, scatter, blind, aligned, hidden, loss, heavy_loss)
 
 
-def coherence(entries: np.ndarray, depth: float) -> float:
-    """How many times the dropped squares count, given the blocks' entries and the mixing steps on an average wire.
+def coherence(entries: np.ndarray, depth: float, squares_by_stage: np.ndarray) -> np.ndarray:
+    """How many times each column's dropped squares count.
 
-    Small rotations drop the same string again and again. If m equal pieces c are dropped, their sum has the square
-    m²c², where the tally has only mc². Here m is the number of this circuit's rotations that make up a usual angle.
-    It is at least 1, and at most the number of layers.
+    The same string can be dropped again and again. If m equal pieces c are dropped, their sum has the square m²c²,
+    where the tally has only mc². That happens in two ways, and m is the larger of their counts, or 1.
+
+    - Under small rotations, m of them make up a usual angle. That count is at most the number of layers.
+    - An output that the circuit nearly conserves loses the same few strings in every layer, however strong its other
+      gates are. So m grows with the number of layers over which the losses are spread.
+
+    Args:
+        entries: Those of the blocks.
+        depth: The mixing steps on an average wire.
+        squares_by_stage: The summed squares that each stage dropped, shaped (stages, columns).
     """
+    layers = depth / _GATES_IN_A_LAYER
     branch = typical_branch(entries)
-    repeats = _USUAL_ANGLE / branch if branch else 1.0
-    return max(min(repeats, depth / _GATES_IN_A_LAYER), 1.0)
+    small_rotations = min(_USUAL_ANGLE / branch if branch else 1.0, layers)
+
+    # This is 1 if all stages lose alike, and k / stages if only k of them do.
+    all_alike = np.maximum(len(squares_by_stage) * squares_by_stage.sum(axis=0), np.finfo(float).tiny)
+    losing_share = np.sqrt(squares_by_stage).sum(axis=0) ** 2 / all_alike
+    return np.maximum(losing_share * layers / _LAYERS_FOR_EACH_REPEAT, max(small_rotations, 1.0))
 
 
 def relative_rounding(num_operations: int, num_terms: int) -> float:

@@ -111,6 +111,7 @@ class Propagation:
         self.losses = losses
         self.work = 0
         self._commuting_sizes = np.zeros(losses.num_labels)
+        self._squares_by_stage: list[np.ndarray] = []
         self._num_labels = losses.num_labels
         self._records: list[_Record] = []  # since the last checkpoint
         self._checkpoints: list[_Checkpoint] = []
@@ -187,11 +188,12 @@ class Propagation:
         coefficients = self.rows[:, program.key_words].view(float)
         depth = self._schedule.steps["mixes"].sum() / max(len(self._schedule.layout.places), 1)
         losses = self.losses.by_label
+        squares_by_stage = np.reshape(self._squares_by_stage, (-1, self._num_labels))
         return Truncated(
             expectations,
             arrived_squares=np.bincount(labels, coefficients**2, self._num_labels),
             dropped_sizes=losses[:, SIZES],
-            dropped_squares=losses[:, SQUARES] * coherence(program.entries, depth),
+            dropped_squares=losses[:, SQUARES] * coherence(program.entries, depth, squares_by_stage),
             drift=losses[:, DRIFT],
             commuting_sizes=self._commuting_sizes,
             peak_terms=max([len(self.rows), *self.stage_sizes]),
@@ -239,6 +241,7 @@ class Propagation:
         chunks = run.forward(budget, buckets.rows, taped, self._threads)
         if self._num_labels:
             self.losses.add(losses)
+            self._squares_by_stage.append(losses.by_label[:, SQUARES].copy())
             self._commuting_sizes += commuting_sizes(losses, self._schedule.layout)
         if run.abandoned:
             frontier = self._sort(budget, [buckets.rows], stage.first, len(stage.steps) // 2, _MAX_GROWTH)
