@@ -155,6 +155,14 @@ def test_a_tighter_run_refutes_a_claim_that_a_loose_witness_supports(among):
     assert abs(result.value - TRUTH) <= 1.05 * result.error <= 0.0105
 
 
+def test_a_claim_without_support_takes_a_proof_that_is_far_wider(among):
+    claimant = Claimant(0.03, 0.004, bound=0.05, seconds=1)
+    among(Witness(0.0, 1e-6, seconds=100))
+    assert estimate(method=claimant).error == 0.05
+    among(Witness(0.03, 0.02, seconds=5))
+    assert estimate(method=claimant).error == 0.004
+
+
 def test_a_costly_claim_is_not_run_again(among):
     among(Witness(0.03, 0.02, seconds=5))
     assert estimate(method=Claimant(0.03, 0.004, heals=True, seconds=1)).error == 0.004

@@ -99,3 +99,34 @@ def test_the_error_covers_spin_squeezing_whose_steps_all_drop_the_same_strings(m
     value, error = model.estimate(cross_check=False)
     monkeypatch.setattr(accuracy, "_LAYERS_FOR_EACH_REPEAT", np.inf)
     assert model.estimate(cross_check=False).error < abs(value - exact()) < error
+
+
+def test_a_probe_of_an_ordered_magnet_keeps_the_proof_of_its_loosest_run():
+    """Each coupling adds sin(g)·⟨Z⟩ to the probe. The mean field heats up and has ⟨Z⟩ = 0, and no string arrives."""
+    circuit = ng.Circuit(17).h(16)
+    for step in range(30):
+        for edge in ng.ansatz.edges(16, "grid"):
+            circuit.rzz(0.7, *edge)
+        for wire in range(16):
+            circuit.rx(0.6, wire)
+        if step >= 20:
+            circuit.rzz(0.01, 5, 16).rzz(0.01, 10, 16)
+    exact = ng.Model(circuit, ng.Y(16))
+    _, pullback = exact.using("pauli:5e-3").vjp()
+    value, error = np.empty((2, 1))
+    (bound,) = pullback.simulation.estimate(pullback.call, value, error).bound
+    assert 0.05 < abs(value[0] - exact()) < bound < 0.21
+
+
+def test_the_error_covers_small_terms_that_are_lost_beside_large_conserved_ones(monkeypatch):
+    edges = ng.ansatz.edges(16, "grid")
+    circuit = ng.Circuit(16)
+    for wire in range(16):
+        circuit.h(wire)
+    for edge in edges * 30:
+        circuit.rxx(0.4, *edge).ryy(0.4, *edge).rzz(0.16, *edge)
+    hopping = sum(ng.Pauli(word, edge) for edge in edges for word in ("XX", "YY"))
+    exact = ng.Model(circuit, (hopping + 50 * sum(map(ng.Z, range(16)))) / 16)
+    monkeypatch.setattr(accuracy, "_MAX_TIGHTENINGS", 0)
+    value, error = exact.using("pauli:1e-2").estimate(cross_check=False)
+    assert 1 < abs(value - exact()) < error < 5

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import noisegrad as ng
-from noisegrad.engine.backends.pauli import accuracy, mean_field, propagation
+from noisegrad.engine.backends.pauli import accuracy, mean_field, outputs, propagation
 
 
 @pytest.fixture
@@ -152,6 +152,7 @@ def test_the_error_is_at_least_the_change_from_a_looser_threshold():
     """Where the mean field sees nothing and little is dropped, only this change shows that a value still moves."""
 
     class OneString:
+        small_terms = outputs.SmallTerms(np.zeros(1), np.zeros(1))
         extents = squared_norms = np.ones(1)
         wide_extents = wide_squared_norms = np.zeros(1)
 

@@ -39,6 +39,9 @@ _MAX_STEP = 3.0
 #: One so close suggests that the dropped parts could all push one way, as those of a projector do.
 _CLOSE_PROOF = 6.0
 
+#: The same for a claim without support. A weak coupling to an ordered magnet adds up to over ten times the error.
+_CLOSE_PROOF_IF_UNSUPPORTED = 25.0
+
 #: The factor by which the error of a claim without support is widened. On kinds of circuit that the formulas were not
 #: fitted to, the errors that fall short mostly do so by less.
 _UNSUPPORTED_MARGIN = 2.0
@@ -104,9 +107,11 @@ class Hearing:
     def _with_caution(self, verdict: Opinion) -> Opinion:
         """The verdict on a claim that no witness decided."""
         errors = verdict.errors
+        close_proof = _CLOSE_PROOF
         if not self._testimony.has_support():
+            close_proof = _CLOSE_PROOF_IF_UNSUPPORTED
             errors = np.maximum(errors, _UNSUPPORTED_MARGIN * self._claim.errors)
-        has_close_proof = verdict.founded <= _CLOSE_PROOF * verdict.errors
+        has_close_proof = verdict.founded <= close_proof * verdict.errors
         return verdict._replace(
             errors=np.where(has_close_proof, np.maximum(verdict.errors, verdict.founded), errors)
         )

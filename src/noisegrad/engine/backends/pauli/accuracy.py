@@ -118,6 +118,8 @@ def truncation_errors(
         return Errors(*np.zeros((2, *result.expectations.shape)))
     looser = _looser_run(result, propagate, threshold, len(sums.labels))
     error = fitted_error(result, looser, sums)
+    # A term that is dropped early counts once, and one that is kept can branch into many that are dropped.
+    bound = np.minimum(result.dropped_sizes, _bound_through(looser, result))
 
     counted_columns = min(sums.num_columns, _MAX_COUNTED_COLUMNS)
     few_terms = _FEW_TERMS_PER_COLUMN * counted_columns + _FEW_TERMS_PER_STRING * len(sums.labels)
@@ -131,11 +133,15 @@ def truncation_errors(
     # By the triangle inequality, through the tightest result.
     gap = _GAP_MARGIN * abs(result.expectations - tightest.expectations)
     error = np.maximum(error, gap + fitted_error(tightest, looser, sums))
-    # No string has an expectation beyond ±1.
-    bound = np.minimum(result.dropped_sizes, gap + tightest.dropped_sizes)
+    bound = np.minimum(bound, _bound_through(tightest, result))
     is_refuted = np.maximum(result.commuting_sizes, tightest.commuting_sizes) > error
     # The value of a long string could be anywhere from −1 to 1.
     return Errors(np.where(is_refuted, bound, error + 2 * sums.long_extents), bound)
+
+
+def _bound_through(other: Truncated, result: Truncated) -> np.ndarray:
+    """A bound on the error of `result`, from another run. No dropped string has an expectation beyond ±1."""
+    return _GAP_MARGIN * abs(result.expectations - other.expectations) + other.dropped_sizes
 
 
 def _looser_run(
@@ -163,9 +169,10 @@ def _is_on_plateau(tighter: Truncated, looser: Truncated, num_strings: int) -> n
 
 
 def _by_column(mask: np.ndarray, chosen: Truncated, other: Truncated) -> Truncated:
-    """`chosen`, with the expectations and the drift of `other` in the columns outside the mask."""
+    """`chosen`, with the expectations, the sizes and the drift of `other` in the columns outside the mask."""
     return chosen._replace(
         expectations=np.where(mask, chosen.expectations, other.expectations),
+        dropped_sizes=np.where(mask, chosen.dropped_sizes, other.dropped_sizes),
         drift=np.where(mask, chosen.drift, other.drift),
     )
 
@@ -216,12 +223,13 @@ def error_parts(result: Truncated, looser: Truncated, sums: PauliSums) -> Parts:
 
     # Loss: with a large share of the sum gone, the truth can be anywhere. The two weights add up to 1, so that
     # the error is the whole extent at a share of 1.
-    # A projector can be gone while the sum has lost next to nothing, so such terms also count by themselves.
-    wide_share = np.minimum(dropped, sums.wide_squared_norms) / np.maximum(
-        sums.wide_squared_norms, np.finfo(float).tiny
-    )
-    loss = np.maximum(sums.extents * lost_share, sums.wide_extents * wide_share)
-    heavy_loss = np.maximum(sums.extents * lost_share**3, sums.wide_extents * wide_share**3)
+    # A group of terms can be gone while the sum has lost next to nothing, so each also counts by itself. Projectors are
+    # one group. Others are the small terms beside large conserved ones, as in the energy of a magnet in a strong field.
+    extents = np.vstack([sums.wide_extents, sums.small_terms.extents])
+    squared_norms = np.vstack([sums.wide_squared_norms, sums.small_terms.squared_norms])
+    shares = np.minimum(dropped, squared_norms) / np.maximum(squared_norms, np.finfo(float).tiny)
+    loss = np.maximum(sums.extents * lost_share, (extents * shares).max(axis=0))
+    heavy_loss = np.maximum(sums.extents * lost_share**3, (extents * shares**3).max(axis=0))
 
     return Parts(drift, change, scatter, blind, aligned, hidden, loss, heavy_loss)
 

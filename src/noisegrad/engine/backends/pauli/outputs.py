@@ -6,7 +6,8 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import cast
+from functools import cached_property
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -34,6 +35,9 @@ _I_AND_Z = [0, 2]
 
 #: A term of so many strings, such as a projector, has a small norm for the size of its value.
 _STRINGS_OF_A_WIDE_TERM = 16
+
+#: The terms under each of these sizes form a group, which can be lost while the larger ones stay.
+_SMALL_SIZES = 1 / 4, 1 / 16, 1 / 64, 1 / 256
 
 #: A string on more wires than this is *long*. The fitted error (accuracy.py) does not hold for such strings.
 _MAX_WIRES_OF_A_SHORT_STRING = 12
@@ -64,6 +68,13 @@ def measured_wires(outputs: Sequence[Output], memory: float) -> set[int]:
             f"{readable(memory)}. Measure fewer wires, or raise `memory=`."
         )
     return wires
+
+
+class SmallTerms(NamedTuple):
+    """Σ|coefficient| and Σ coefficient² over the terms under each of `_SMALL_SIZES`, shaped (sizes, columns)."""
+
+    extents: np.ndarray
+    squared_norms: np.ndarray
 
 
 class PauliSums:
@@ -122,6 +133,16 @@ class PauliSums:
     def rows(self) -> np.ndarray:
         """The terms as the kernels take them: each key, followed by the bits of its coefficient."""
         return np.column_stack([self.keys, self.coefficients.view(np.int64)])
+
+    @cached_property
+    def small_terms(self) -> SmallTerms:
+        """The totals of each sum without its largest terms."""
+        sizes = abs(self.coefficients)
+        groups = [np.where(sizes < limit, sizes, 0.0) for limit in _SMALL_SIZES]
+        return SmallTerms(
+            np.array([np.bincount(self.labels, group, self.num_columns) for group in groups]),
+            np.array([np.bincount(self.labels, group**2, self.num_columns) for group in groups]),
+        )
 
     def outputs(self, expectations: np.ndarray) -> np.ndarray:
         """The outputs, from the expectations of the sums."""
