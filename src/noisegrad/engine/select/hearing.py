@@ -5,7 +5,7 @@ decides, and the claim's method does not track its fidelity, three precautions f
 
 - The claim's error must cover a tighter run of its own method (convergence.py).
 - If no witness even supports the claim, its error gets a margin.
-- It takes its proven error where that is not much wider.
+- It takes its proven error where that is not much wider, or somewhat wider if it has no support.
 
 A method can be known to be *blind* to a part of the circuit (conjunctions.py). Its claim then takes no witness that is
 blind too, and its error is at least the smallest cover or proof.
