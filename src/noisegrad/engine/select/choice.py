@@ -83,8 +83,8 @@ def guess_exact_cost(problem: Problem) -> ExactGuess:
     seconds = _least_contraction_seconds(cone)
     planning_seconds = len(requests) * len(cone.operations) * _PLANNING_SECONDS
     if _suits_state_vectors(problem):
-        seconds = min(seconds, len(cone.operations) * _sweep_seconds(len(cone.wires)))
-        vector_seconds = (len(gates) + len(requests)) * _sweep_seconds(problem.num_wires)
+        seconds = min(seconds, len(cone.operations) * _vector_gate_seconds(len(cone.wires)))
+        vector_seconds = (len(gates) + len(requests)) * _vector_gate_seconds(problem.num_wires)
         if planning_seconds > max(LONG_PLANNING_SECONDS, vector_seconds):
             return ExactGuess(vector_seconds, 0.0, skips_search=True)
     # Terms whose light cones do not overlap share no work.
@@ -177,7 +177,7 @@ class _Candidates:
         return not self._density_plan.fits and vector.memory < self._density_plan.memory
 
 
-def _sweep_seconds(num_wires: int) -> float:
+def _vector_gate_seconds(num_wires: int) -> float:
     """The least that one gate or term takes on a state vector."""
     return 2.0 ** min(num_wires, 100) * _AMPLITUDE_SECONDS
 

@@ -30,17 +30,17 @@ class _Run(NamedTuple):
 
 
 class TighterRuns:
-    """Those of one call. They are kept, since a race may have the same claim checked again.
-
-    Attributes:
-        spent: The estimated seconds of all runs so far.
-    """
+    """Those of one call. They are kept, since a race may have the same claim checked again."""
 
     def __init__(self, problem: Problem, call: Call) -> None:
         self._problem = problem
         self._call = call
         self._runs: dict[Method, _Run] = {}
-        self.spent = 0.0
+
+    @property
+    def spent(self) -> float:
+        """The estimated seconds of all runs so far."""
+        return sum(run.cost for run in self._runs.values())
 
     def cover(self, claim: Opinion, cost: float, budget: float) -> np.ndarray:
         """The claim's gap to the tightest run within the budget, plus that run's error.
@@ -66,8 +66,8 @@ class TighterRuns:
         call = self._call.under(method)
         call.allowance = allowance
         try:
-            run = _Run(Opinion.of(self._problem.simulation_by(method), call, self._problem.width), call.spent)
+            return _Run(
+                Opinion.of(self._problem.simulation_by(method), call, self._problem.width), call.spent
+            )
         except TooLargeError:
-            run = _Run(None, allowance)  # how far it had got depends on its threads, and no choice may
-        self.spent += run.cost
-        return run
+            return _Run(None, allowance)  # how far it had got depends on its threads, and no choice may

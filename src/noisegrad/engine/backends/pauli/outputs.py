@@ -6,7 +6,6 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -134,7 +133,7 @@ class PauliSums:
         """The terms as the kernels take them: each key, followed by the bits of its coefficient."""
         return np.column_stack([self.keys, self.coefficients.view(np.int64)])
 
-    @cached_property
+    @functools.cached_property
     def small_terms(self) -> SmallTerms:
         """The totals of each sum without its largest terms."""
         sizes = abs(self.coefficients)
