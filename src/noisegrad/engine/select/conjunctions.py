@@ -19,9 +19,10 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import combinations
+
+import numpy as np
 
 from noisegrad.circuit import Operation
 from noisegrad.engine.api import Call
@@ -131,18 +132,31 @@ def _grows_a_projector(history: Iterable[tuple[Step, PauliSum]], explored: set[S
 
 def height(terms: PauliSum) -> float:
     """√(tr F⁴ / tr F²) for the operator F with these terms. The trace of a square is the squared norm of its terms."""
-    products = []
-    for string, coefficient in terms.items():
-        x, z = _x_and_z(string)
-        products.append((x, z, coefficient * 1j ** (x & z).bit_count()))  # Y is iXZ
+    bits = _bit_table(list(terms))
+    x, z = bits[:, ::2] ^ bits[:, 1::2], bits[:, 1::2]
+    z_meets_x = (z.astype(float) @ x.T.astype(float)).astype(int)
+    coefficients = np.array(list(terms.values())) * 1j ** np.diag(z_meets_x)  # Y is iXZ
 
     # F² holds the identity, and both products of each pair of strings. Those cancel unless the strings commute.
-    square: defaultdict[tuple[int, int], complex] = defaultdict(complex)
-    square[0, 0] = _squared_norm(terms)
-    for (x1, z1, first), (x2, z2, second) in combinations(products, 2):
-        signs = (-1) ** (z1 & x2).bit_count() + (-1) ** (z2 & x1).bit_count()
-        square[x1 ^ x2, z1 ^ z2] += signs * first * second
-    return math.sqrt(sum(abs(coefficient) ** 2 for coefficient in square.values()) / _squared_norm(terms))
+    first, second = np.nonzero(np.triu((z_meets_x + z_meets_x.T) % 2 == 0, 1))
+    products = 2 * (1 - 2 * (z_meets_x[first, second] % 2)) * coefficients[first] * coefficients[second]
+    keys = _keys(bits)
+    _, strings = np.unique(keys[first] ^ keys[second], return_inverse=True)
+    square = np.bincount(strings, products.real) ** 2 + np.bincount(strings, products.imag) ** 2
+    return math.sqrt(_squared_norm(terms) + square.sum() / _squared_norm(terms))
+
+
+def _bit_table(numbers: Sequence[int]) -> np.ndarray:
+    """A row of bits for each number, the lowest first."""
+    size = max(numbers).bit_length() // 8 + 1
+    packed = np.frombuffer(b"".join(number.to_bytes(size, "little") for number in numbers), np.uint8)
+    return np.unpackbits(packed.reshape(len(numbers), size), axis=1, bitorder="little").astype(bool)
+
+
+def _keys(bits: np.ndarray) -> np.ndarray:
+    """A hash of each row, such that the XOR of two rows has the XOR of their hashes."""
+    codes = np.random.default_rng(0).integers(2**63, size=bits.shape[1])
+    return np.bitwise_xor.reduce(bits * codes, axis=1)
 
 
 def _x_and_z(string: int) -> tuple[int, int]:
