@@ -14,6 +14,7 @@ It prints them for you to copy into each backend's `accuracy.py`, and the table 
 import argparse
 import time
 from collections import Counter
+from contextlib import contextmanager
 from unittest import mock
 
 import chain_refit
@@ -27,7 +28,7 @@ import pauli_workloads
 import noisegrad as ng
 from noisegrad.engine import choose_method, warm_up
 from noisegrad.engine.backends.pauli import accuracy as pauli_formula
-from noisegrad.engine.select import panel, tolerance
+from noisegrad.engine.select import panel, patches, tolerance
 
 THRESHOLDS = 1e-2, 3e-3, 1e-3
 TOLERANCES = 0.1, 0.03, 0.01
@@ -65,15 +66,17 @@ def coherent(options):
             )
 
 
+@contextmanager
 def as_if_wide():
-    """A context in which only the methods that reach any width take part."""
+    """A context in which only the methods that reach any width take part. A patch would be most of the circuit."""
     admit = panel.Panel._admit
 
     def admit_wide(self, method):
         if not (method.exact or isinstance(method, ng.Trajectories)):
             admit(self, method)
 
-    return mock.patch.object(panel.Panel, "_admit", admit_wide)
+    with mock.patch.object(panel.Panel, "_admit", admit_wide), mock.patch.object(patches, "_MAX_PATCHES", 0):
+        yield
 
 
 def summary(estimates, truths):

@@ -62,6 +62,13 @@ _STALLED_SHARE = 0.8
 _MAX_HANDICAP = 8.0
 
 
+def planned_price(simulation: Simulation, call: Call, problem: Problem) -> float:
+    """What the values of a call of one run would cost, by the plan of its method. It is infinite if they do not fit."""
+    plan = simulation.plan(call.method)
+    batches = max(call.samples, 1) / problem.batch
+    return plan.seconds * batches * VALUE_SHARE if plan.fits else math.inf
+
+
 class Candidate:
     """A method's next try at a call of one run.
 
@@ -196,9 +203,7 @@ class Candidate:
         self.price = _POSTPONED_GROWTH * self.first_allowance
 
     def _planned_price(self) -> float:
-        plan = self.simulation.plan(self.method)
-        batches = max(self._call.samples, 1) / self._problem.batch
-        return plan.seconds * batches * VALUE_SHARE if plan.fits else math.inf
+        return planned_price(self.simulation, self._call.under(self.method), self._problem)
 
     def _draw_more(self, excess: float) -> None:
         factor = min(max(excess, _MARGIN), _MAX_STATISTICAL_STEP)

@@ -1,11 +1,12 @@
 """Run the witnesses of one claim within a budget, and come to a verdict. testimony.py defines these words.
 
 Witnesses are heard from the cheapest up, and tightened for as long as that promises to decide within a budget. If none
-decides, and the claim's method does not track its fidelity, three precautions follow.
+decides, and the claim's method does not track its fidelity, four precautions follow.
 
 - The claim's error must cover a tighter run of its own method (convergence.py).
 - If no witness even supports the claim, its error gets a margin.
 - It takes its proven error where that is not much wider, or somewhat wider if it has no support.
+- It must cover what the method misses on small patches of the circuit (patch_check.py).
 
 A method can be known to be *blind* to a part of the circuit (conjunctions.py). Its claim then takes no witness that is
 blind too, and its error is at least the smallest cover or proof.
@@ -19,6 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from noisegrad.engine.select.candidate import Candidate
+from noisegrad.engine.select.convergence import cover_by_tighter_runs
 from noisegrad.engine.select.opinion import Excess, Opinion
 from noisegrad.engine.select.panel import Panel
 from noisegrad.engine.select.testimony import INFORMATIVE_EXCESS, Testimony
@@ -28,9 +30,10 @@ from noisegrad.engine.select.testimony import INFORMATIVE_EXCESS, Testimony
 MAX_CHECK_SECONDS = 10.0
 LEAST_CHECK_SECONDS = 0.05
 
-# Tighter runs of the claim's own method may cost as much as it or its witnesses did, within these seconds.
-_LEAST_TIGHTER_SECONDS = 0.2
-_MAX_TIGHTER_SECONDS = 2.0
+# Tighter runs of the claim's own method may cost as much as it or its witnesses did, within these seconds. So may
+# its runs on patches.
+_LEAST_SIDE_SECONDS = 0.2
+_MAX_SIDE_SECONDS = 2.0
 
 #: A witness is tightened by at most this factor at once, since the next result may already settle the matter.
 _MAX_STEP = 3.0
@@ -86,8 +89,7 @@ class Hearing:
             cross_checked=verdict.cross_checked and self._checked_every_output(verdict)
         )
         if not decided and not self._claim.method.tracks_fidelity:
-            verdict = self._covering_tighter_runs(verdict, share * cost, MAX_CHECK_SECONDS - spent)
-            verdict = self._with_caution(verdict)
+            verdict = self._with_precautions(verdict, share * cost, MAX_CHECK_SECONDS - spent)
         if self._is_blind:
             verdict = verdict._replace(errors=np.maximum(verdict.errors, self._testimony.smallest_cover()))
         return verdict
@@ -97,15 +99,18 @@ class Hearing:
         is_unchanged = verdict.errors == self._claim.errors
         return self._excess(np.where(is_unchanged, self._testimony.smallest_cover(), 0.0)) <= 1
 
-    def _covering_tighter_runs(self, verdict: Opinion, cost: float, remaining: float) -> Opinion:
-        """The verdict, widened to cover what the claim's own method gives when it is tightened."""
-        outlay = max(cost, sum(witness.spent for witness in self._witnesses), _LEAST_TIGHTER_SECONDS)
-        budget = min(outlay, _MAX_TIGHTER_SECONDS, remaining)
-        cover = self._panel.tighter_runs.cover(self._claim, cost, budget)
-        return verdict._replace(errors=np.maximum(verdict.errors, np.minimum(cover, verdict.founded)))
-
-    def _with_caution(self, verdict: Opinion) -> Opinion:
+    def _with_precautions(self, verdict: Opinion, cost: float, remaining: float) -> Opinion:
         """The verdict on a claim that no witness decided."""
+        outlay = max(cost, sum(witness.spent for witness in self._witnesses), _LEAST_SIDE_SECONDS)
+        budget = min(outlay, _MAX_SIDE_SECONDS, remaining)
+        tighter_cover = cover_by_tighter_runs(self._claim, self._panel.tighter_runs, cost, budget)
+        verdict = self._with_margin(verdict.covering(tighter_cover))
+        if verdict.is_founded:
+            return verdict
+        return verdict.covering(self._panel.patch_check.cover(self._claim, cost, budget))
+
+    def _with_margin(self, verdict: Opinion) -> Opinion:
+        """The verdict with its proven errors where those are close, and else with a margin if it has no support."""
         errors = verdict.errors
         close_proof = _CLOSE_PROOF
         if not self._testimony.has_support():

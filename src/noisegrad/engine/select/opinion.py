@@ -81,6 +81,10 @@ class Opinion(NamedTuple):
             founded=self.founded[samples],
         )
 
+    def covering(self, distances: np.ndarray) -> Opinion:
+        """The same with errors of at least these distances, as far as no proof rules those out."""
+        return self._replace(errors=np.maximum(self.errors, np.minimum(distances, self.founded)))
+
     def gap_to(self, other: Opinion) -> np.ndarray:
         """How far the outputs of the two are apart. Two logarithms of 0 agree."""
         with np.errstate(invalid="ignore"):

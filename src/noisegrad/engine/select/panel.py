@@ -19,9 +19,11 @@ from noisegrad.engine.backends.statevector import Trajectories
 from noisegrad.engine.select.candidate import VALUE_SHARE, Candidate
 from noisegrad.engine.select.choice import ExactGuess, is_pure
 from noisegrad.engine.select.conjunctions import has_wide_and
-from noisegrad.engine.select.convergence import TighterRuns
 from noisegrad.engine.select.exact import Exact
 from noisegrad.engine.select.opinion import Opinion
+from noisegrad.engine.select.patch_check import PatchCheck
+from noisegrad.engine.select.patches import Patch
+from noisegrad.engine.select.side_runs import SideRuns
 from noisegrad.errors import NoisegradError, TooLargeError
 
 #: The approximate methods that compete, each at its loosest useful setting.
@@ -43,18 +45,21 @@ class Panel:
 
     Args:
         exact_guess: The exact method is planned only once that guess makes it the cheapest way forward.
+        patches: Gives small parts of the problem, on which the exact method can measure another's error.
         adapt: Changes each method before its first try, such as by redrawing it.
         before_try: Hears of each method just before it runs.
 
     Attributes:
         reasons: A sentence for each method that cannot take the call.
         tighter_runs: Runs beside the race, which check a claim against its own method.
+        patch_check: Runs on the patches.
     """
 
     def __init__(
         self,
         problem: Problem,
         exact_guess: ExactGuess,
+        patches: Callable[[], list[Patch]],
         call: Call,
         adapt: Callable[[Method], Method] = lambda method: method,
         before_try: Callable[[Method], object] | None = None,
@@ -62,22 +67,26 @@ class Panel:
         self.problem = problem
         self.call = call
         self._exact_guess = exact_guess
+        self._patches = patches
         self._adapt = adapt
         self._before_try = before_try
         self.candidates: list[Candidate] = []
         self.reasons: list[str] = []
-        self.tighter_runs = TighterRuns(problem, call)
+        self.tighter_runs = SideRuns(problem, call)
+        self.patch_check = PatchCheck(patches, call)
         for method in (Exact(), *_first_tries(problem)):
             self._admit(adapt(method))
 
     @property
     def spent(self) -> float:
         """The estimated seconds of all that has run."""
-        return sum(candidate.spent for candidate in self.candidates) + self.tighter_runs.spent
+        return sum(each.spent for each in (*self.candidates, self.tighter_runs, self.patch_check))
 
     def of_samples(self, samples: np.ndarray) -> Panel:
         """A fresh panel for the call's samples with these indices."""
-        return Panel(self.problem, self._exact_guess, self.call.of_samples(samples), self._adapt)
+        return Panel(
+            self.problem, self._exact_guess, self._patches, self.call.of_samples(samples), self._adapt
+        )
 
     def hear(self, candidate: Candidate, allowance: float) -> Opinion | None:
         """A candidate's next try. It is None if the candidate had yet to be planned, or did not get to the end."""

@@ -15,7 +15,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ from noisegrad.engine.select.cross_check import checked_opinions, cross_checked,
 from noisegrad.engine.select.exact import Exact
 from noisegrad.engine.select.opinion import Opinion
 from noisegrad.engine.select.panel import Panel
+from noisegrad.engine.select.patches import cut_patches
 from noisegrad.errors import TooLargeError
 
 #: An exact call of fewer seconds than this is cheaper than preparing any alternative.
@@ -96,12 +97,14 @@ class Chooser:
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
+        self._patches = cache(partial(cut_patches, problem))
 
     def plan(self, method: Method) -> Plan:
         exact = self._exact_plan()
         if exact.fits and exact.seconds < _NO_SEARCH:
             return exact
-        panel = Panel(self._problem, ExactGuess(0.0, 0.0), Call(method, 1, self._problem.batch, NOTHING))
+        call = Call(method, 1, self._problem.batch, NOTHING)
+        panel = Panel(self._problem, ExactGuess(0.0, 0.0), self._patches, call)
         for candidate in panel.candidates:
             if not candidate.is_planned:
                 panel.hear(candidate, 0.0)
@@ -136,7 +139,9 @@ class Chooser:
 
     def checked(self, call: Call, opinion: Opinion) -> list[Opinion]:
         """What a call under one fixed method gave, with its errors checked by the others."""
-        return checked_opinions(opinion, call, lambda run: Panel(self._problem, self._exact_guess, run))
+        return checked_opinions(
+            opinion, call, partial(Panel, self._problem, self._exact_guess, self._patches)
+        )
 
     def forward(self, call: Call, outputs: np.ndarray, keep: bool) -> None:
         self.estimate(call, outputs, np.empty(outputs.size))
@@ -176,7 +181,7 @@ class Chooser:
         """Advance the cheapest candidate until one is close enough, for a call of one run."""
         wanted = call.method
         assert isinstance(wanted, Tolerance)
-        panel = Panel(self._problem, self._exact_guess, call, wanted.adapt, before_try)
+        panel = Panel(self._problem, self._exact_guess, self._patches, call, wanted.adapt, before_try)
         while racing := [candidate for candidate in panel.candidates if candidate.affordable]:
             leader = min(racing, key=lambda candidate: candidate.outlay)
             if leader.method.exact and leader.is_planned:
