@@ -53,6 +53,19 @@ def device(circuit):
         circuit.two_qubit_depolarizing(0.01, wire, wire + 1)
 
 
+def repetition_code(rng):
+    """A majority vote on three wires, which fails in few trajectories."""
+    circuit = ng.Circuit(3)
+    circuit.ry(circuit.inputs(1)[0], 0).cnot(0, 1).cnot(0, 2)
+    everywhere("bit_flip", rng.uniform(0.01, 0.1))(circuit)
+    return circuit.cnot(0, 1).cnot(0, 2).toffoli(1, 2, 0), np.zeros(1)
+
+
+def rare_global_jumps(rng):
+    """One jump moves all the terms of a sum at once, and most samples have none."""
+    return layers(rng, 8, 3, lambda circuit: circuit.global_depolarizing(0.003, range(8)), 0.1, "cz")
+
+
 FAMILIES = {
     "rare: depolarizing 1e-5": lambda rng: layers(rng, 4, 4, everywhere("depolarizing", 1e-5)),
     "weak: depolarizing 0.002": lambda rng: layers(rng, 4, 6, everywhere("depolarizing", 0.002)),
@@ -72,6 +85,8 @@ FAMILIES = {
     ),
     "echo, 2 sites": lambda rng: echo(rng, 2),
     "echo, 20 sites": lambda rng: echo(rng, 20),
+    "rare global jumps": rare_global_jumps,
+    "repetition code": repetition_code,
 }
 
 

@@ -164,3 +164,29 @@ def test_errors_cover_a_population_that_has_nearly_decayed(count):
     values, errors = model.estimate(None, np.full((500, 1), np.pi))
     misses = abs(values - (1 - 2 * 0.5**7))
     assert np.mean(misses <= errors) >= 0.95 and (misses <= 2 * errors).all()
+
+
+def test_errors_cover_a_rare_jump_that_moves_all_terms_of_a_sum():
+    circuit = ng.Circuit(12)
+    (angle,) = circuit.inputs(1)
+    for wire in range(12):
+        circuit.ry(angle, wire)
+    circuit.global_depolarizing(0.012, range(12))
+    model = ng.Model(circuit, sum(map(ng.Z, range(12))), method=ng.Trajectories(64))
+    values, errors = model.estimate(None, np.zeros((200, 1)), cross_check=False)
+    misses = abs(values - 12 * (1 - 0.012))
+    assert np.mean(misses <= errors) >= 0.95 and (misses <= 2 * errors).all()
+
+
+@pytest.mark.parametrize("count", [64, 256])
+def test_errors_cover_the_rare_failures_of_a_repetition_code(count):
+    circuit = ng.Circuit(3)
+    circuit.ry(circuit.inputs(1)[0], 0).cnot(0, 1).cnot(0, 2)
+    for _ in range(10):
+        for wire in range(3):
+            circuit.bit_flip(0.002, wire)
+    circuit.cnot(0, 1).cnot(0, 2).toffoli(1, 2, 0)
+    model = ng.Model(circuit, ng.Z(0))
+    values, errors = model.using(ng.Trajectories(count)).estimate(None, np.zeros((1000, 1)))
+    misses = abs(values - model(None, np.zeros(1)))
+    assert np.mean(misses <= errors) >= 0.95 and (misses <= 2 * errors).all()

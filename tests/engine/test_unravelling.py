@@ -43,7 +43,11 @@ def test_the_running_sums_give_the_plain_mean_and_variance(chunks):
 def test_the_error_is_never_narrower_than_students_interval(num_pairs):
     student = stats.t.ppf(0.975, num_pairs - 1) * np.sqrt(4 / num_pairs)
     widest = 1.001 if num_pairs > 1000 else 2.31
-    assert student <= statistical_error(np.array(4.0), np.array(0.0), num_pairs) <= widest * student
+    assert (
+        student
+        <= statistical_error(np.array(4.0), np.array(0.0), np.array(0.0), num_pairs)
+        <= widest * student
+    )
 
 
 def dephased(*strengths):

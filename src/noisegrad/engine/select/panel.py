@@ -80,7 +80,7 @@ class Panel:
     @property
     def spent(self) -> float:
         """The estimated seconds of all that has run."""
-        return sum(each.spent for each in (*self.candidates, self.tighter_runs, self.patch_check))
+        return sum(each.spent for each in self.candidates) + self.tighter_runs.spent + self.patch_check.spent
 
     def of_samples(self, samples: np.ndarray) -> Panel:
         """A fresh panel for the call's samples with these indices."""

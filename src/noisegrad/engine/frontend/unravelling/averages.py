@@ -16,6 +16,9 @@ import numpy as np
 #: Far more than could ever finish. It keeps the counts that `tightened_count` gives within an integer's range.
 MAX_TRAJECTORIES = 10**12
 
+#: If a single pair holds all the variance, so many times the standard deviation are added to it.
+_SKEW_WEIGHT = 3.0
+
 
 class _Sums(NamedTuple):
     """Sums over the pairs, shaped (samples, columns). `excess` is N − 1, and `ratio` is V/N."""
@@ -27,6 +30,8 @@ class _Sums(NamedTuple):
     value_squared: np.ndarray
     value_excess: np.ndarray
     excess_squared: np.ndarray
+    ratio_squared: np.ndarray
+    ratio_cubed: np.ndarray
 
 
 class PairAverage:
@@ -47,7 +52,18 @@ class PairAverage:
         value = values - self._origin * norms
         ratio = value / norms
         excess = np.broadcast_to(norms - 1, values.shape)
-        terms = _Sums(value, ratio, excess, ratio * excess, value * value, value * excess, excess * excess)
+        ratio_squared = ratio * ratio
+        terms = _Sums(
+            value=value,
+            ratio=ratio,
+            excess=excess,
+            ratio_excess=ratio * excess,
+            value_squared=value * value,
+            value_excess=value * excess,
+            excess_squared=excess * excess,
+            ratio_squared=ratio_squared,
+            ratio_cubed=ratio_squared * ratio,
+        )
         for total, term in zip(self._sums, terms):
             total += sum_in_order(term)
         self._num_pairs += len(values)
@@ -69,6 +85,19 @@ class PairAverage:
         total = sums.value - b * sums.excess
         return np.maximum(sum_of_squares - total**2 / self._num_pairs, 0) / (self._num_pairs - 1)
 
+    @property
+    def cautious_variance(self) -> np.ndarray:
+        """The variance, raised where a few pairs hold most of it, as for the rare failures of a code.
+
+        A sample that drew too few of those is off, and understates its variance too. The skewness of V/N shows it.
+        """
+        sums = _Sums(*self._sums)
+        mean = sums.ratio / self._num_pairs
+        second = np.maximum(sums.ratio_squared - mean * sums.ratio, 0)
+        third = sums.ratio_cubed - 3 * mean * sums.ratio_squared + 2 * mean**2 * sums.ratio
+        skewness_of_mean = np.minimum(abs(third) / np.maximum(second**1.5, np.finfo(float).tiny), 1)
+        return self.variance * (1 + _SKEW_WEIGHT * skewness_of_mean**2) ** 2
+
 
 def sum_in_order(terms: np.ndarray) -> np.ndarray:
     """The sum over the first axis. NumPy's own would round a lone column differently from one of many."""
@@ -81,7 +110,9 @@ def tightened_count(count: int, factor: float) -> int:
     return 2 * max(2, math.ceil(needed / 2))
 
 
-def statistical_error(variance: np.ndarray, noise_bound: np.ndarray, num_pairs: int) -> np.ndarray:
+def statistical_error(
+    variance: np.ndarray, noise_bound: np.ndarray, unseen_jumps: np.ndarray, num_pairs: int
+) -> np.ndarray:
     """A distance that covers the truth 95% of the time.
 
     Its constants trade coverage against width at small counts. benchmarks/trajectory_accuracy.py measures both.
@@ -89,6 +120,7 @@ def statistical_error(variance: np.ndarray, noise_bound: np.ndarray, num_pairs: 
     Args:
         variance: That of one pair.
         noise_bound: How far the noise can move the value at most.
+        unseen_jumps: How far jumps that are too rare to have been drawn can move it.
         num_pairs: How many were averaged.
     """
     from scipy.special import stdtrit
@@ -98,4 +130,6 @@ def statistical_error(variance: np.ndarray, noise_bound: np.ndarray, num_pairs: 
     quantile = stdtrit(num_pairs - 1, 0.975) * widening
     # Signs are discrete, so a few pairs may all agree and show no variance. This share covers that, and soon fades.
     unseen_share = min(1.0, (5 / num_pairs) ** 6 + 2 / num_pairs**2)
-    return np.hypot(quantile * np.sqrt(variance / num_pairs), noise_bound * unseen_share)
+    return np.hypot(
+        quantile * np.sqrt(variance / num_pairs), np.maximum(noise_bound * unseen_share, unseen_jumps)
+    )

@@ -36,6 +36,9 @@ _RARE_STEP = 0.25
 #: A sample is taken to miss at most so many times its own variance. A tiny probability thus keeps a tiny error.
 _MAX_UNDERSTATEMENT = 15.0
 
+#: The rule of three: an event that is expected more often than this is missed by under 5% of samples.
+_MAX_UNSEEN_JUMPS = 3.0
+
 
 class SampleRows(NamedTuple):
     """Some samples of one or more runs.
@@ -66,6 +69,7 @@ class Totals(NamedTuple):
         values: The outputs.
         variances: For each output, the variance of one pair of trajectories.
         squared_noise_bounds: For each output, the square of the most that the noise can move it.
+        unseen_jumps: For each output, the most that it would move through jumps which were too rare to be drawn.
         truncation_errors: For each output, the mean error that comes from how the backend holds a state.
         truncation_bounds: A proven bound on that, which is far wider.
         d_parameters: The gradient for the parameter symbols.
@@ -77,6 +81,7 @@ class Totals(NamedTuple):
     values: np.ndarray
     variances: np.ndarray
     squared_noise_bounds: np.ndarray
+    unseen_jumps: np.ndarray
     truncation_errors: np.ndarray
     truncation_bounds: np.ndarray
     d_parameters: np.ndarray
@@ -160,8 +165,8 @@ class ConeSimulation:
     def memory(self) -> int:
         """The bytes for the smallest chunk, besides its states."""
         width = self._readings.width
-        if self.random:  # one pair, and an average with its seven sums and their terms
-            return 8 * (2 * self._numbers_per_case + 16 * width)
+        if self.random:  # one pair, and an average with its nine sums and their terms
+            return 8 * (2 * self._numbers_per_case + 20 * width)
         return 8 * (self._numbers_per_case + 2 * width)
 
     def run(
@@ -190,7 +195,7 @@ class ConeSimulation:
             self.kicks.backward(kicks, d_operators, totals.d_noise, totals.edges)
         if not self.random:
             return num_samples * simulator.seconds
-        self._add_unseen_noise(rows, kicks, num_pairs, simulator.preserves_norm, totals)
+        self._add_unseen_noise(rows, kicks, num_pairs, totals)
         return num_samples * simulator.seconds * 2 * num_pairs
 
     @property
@@ -212,7 +217,7 @@ class ConeSimulation:
             average, outcome = self._average(chunk, d_raw, num_pairs, key)
             totals.values[:, readings.columns] += average.mean
             if chunk.wants_errors:
-                totals.variances[:, readings.columns] += average.variance
+                totals.variances[:, readings.columns] += average.cautious_variance
         else:
             unused_keys = np.zeros(len(d_raw), np.int64)  # one case for each sample, which draws nothing
             outcome = self._simulate(chunk, unused_keys, d_raw)
@@ -320,9 +325,7 @@ class ConeSimulation:
             results.raw, d_angles, results.d_kick_operators, d_jump_probabilities, d_preparations, *truncation
         )
 
-    def _add_unseen_noise(
-        self, rows: SampleRows, kicks: KickValues, num_pairs: int, is_unitary: bool, totals: Totals
-    ) -> None:
+    def _add_unseen_noise(self, rows: SampleRows, kicks: KickValues, num_pairs: int, totals: Totals) -> None:
         """Record what the trajectories' own scatter cannot show."""
         columns = self._readings.columns
         squared_ranges = self._readings.squared_ranges
@@ -338,16 +341,16 @@ class ConeSimulation:
         any_error = 1.0 if self._mixed_start else np.minimum(expected_errors, 1)
         totals.squared_noise_bounds[:, columns] += squared_ranges * any_error**2
 
-        # After strong damping, what is left of a population sits in a few rare trajectories. A sample with too few of
-        # those is off, and understates its own variance too.
-        if not is_unitary:
-            variances = totals.variances[:, columns]
-            rare_variances = squared_ranges * any_error**2 * _RARE_STEP**2 / num_pairs
-            totals.variances[:, columns] += np.minimum(rare_variances, _MAX_UNDERSTATEMENT * variances)
+        # A small value, such as a population after strong damping, may sit in a few rare trajectories. A sample with
+        # too few of those is off, and understates its own variance too.
+        rare_variances = squared_ranges * any_error**2 * _RARE_STEP**2 / num_pairs
+        totals.variances[:, columns] += np.minimum(
+            rare_variances, _MAX_UNDERSTATEMENT * totals.variances[:, columns]
+        )
 
-        # A jump or a starting state may be too rare to have been seen, so the variance of about one more is added.
-        unseen_jumps = np.minimum(expected_jumps + self._mixed_start, 1 / num_pairs)
-        totals.variances[:, columns] += squared_ranges * unseen_jumps**2 * num_pairs / 4
+        # A jump or a starting state may be too rare to have been drawn. One jump can move all the terms of a sum alike.
+        unseen_share = np.minimum(expected_jumps + self._mixed_start, _MAX_UNSEEN_JUMPS / (2 * num_pairs))
+        totals.unseen_jumps[:, columns] += self._readings.ranges * unseen_share
 
 
 def _samples_second(table: np.ndarray, num_samples: int) -> np.ndarray:

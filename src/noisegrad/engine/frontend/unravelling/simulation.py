@@ -148,7 +148,7 @@ class TrajectorySimulation(ABC):
         if totals.squared_noise_bounds.any():
             noise_bounds = np.sqrt(totals.squared_noise_bounds)
             statistical = statistical_error(
-                totals.variances, noise_bounds, self.num_pairs(call.method)
+                totals.variances, noise_bounds, totals.unseen_jumps, self.num_pairs(call.method)
             ).ravel()
         if call.method.exact:
             errors[:] = 0
@@ -166,7 +166,9 @@ class TrajectorySimulation(ABC):
         deviation = np.sqrt(totals.variances).sum()
         noise_bound = np.sqrt(totals.squared_noise_bounds.max())
         return truncation_error + float(
-            statistical_error(deviation**2, noise_bound, self.num_pairs(call.method))
+            statistical_error(
+                deviation**2, noise_bound, totals.unseen_jumps.max(), self.num_pairs(call.method)
+            )
         )
 
     def backward(self, call: Call, cotangents: np.ndarray, outputs: np.ndarray = NOTHING) -> Gradients:
@@ -259,6 +261,7 @@ class TrajectorySimulation(ABC):
             values=np.zeros((num_rows, self.problem.width)),
             variances=np.zeros((num_rows, error_columns)),
             squared_noise_bounds=np.zeros((num_rows, error_columns)),
+            unseen_jumps=np.zeros((num_rows, error_columns)),
             truncation_errors=np.zeros((num_rows, error_columns)),
             truncation_bounds=np.zeros((num_rows, error_columns)),
             d_parameters=np.zeros((num_rows, parameter_columns)),
