@@ -59,6 +59,22 @@ def test_a_noisy_or_deep_circuit_gets_a_smaller_patch():
     assert size(5) > size(50) > size(5, ng.NoiseModel().add("depolarizing", 0.01, after="layers")) >= 9
 
 
+def test_a_patch_follows_its_qubits_through_swaps(patch_size):
+    """A router takes wire 0 to the far end of a chain and leaves it there. Its partners all end up one wire lower."""
+    circuit = ng.Circuit(12).ry(0.3, 0)
+    for wire in range(11):
+        circuit.ry(0.1 * wire, wire + 1)
+        if wire % 2:
+            circuit.rxx(0.7, wire, wire + 1)
+        circuit.swap(wire, wire + 1)
+    patch_size(6)
+    model = ng.Model(circuit, ng.Z(11))
+    (patch,) = patches_of(model)
+    runs = SideRuns(patch.problems[0], Call(Exact(), 1, 0, np.empty(0)))
+    assert neighbour_counts(patch.problems[0]) == {11: 5, 1: 1, 3: 1, 5: 1, 7: 1, 9: 1}
+    assert runs.run(Exact(), np.inf).opinion.outputs.item() == pytest.approx(model())
+
+
 def probed_magnet(steps, coupling=0.01):
     """Wire 16 is a probe in |+⟩, weakly coupled to four spins of a 4 × 4 torus that stays ordered."""
     circuit = ng.Circuit(17).h(16)

@@ -255,11 +255,27 @@ def test_the_error_covers_a_projector_that_is_dropped_beside_a_larger_term():
     assert 0.1 < abs(value - ng.Model(circuit, output)()) <= error
 
 
+def test_a_nearly_conserved_output_is_covered_beside_busy_ones():
+    """Two chains of hopping particles are coupled below the threshold, so the population of one keeps few terms."""
+    circuit = ng.Circuit(12).x(0).x(2).x(4)
+    bonds = [(wire, wire + 1, 0.45) for wire in range(11) if wire != 5] + [
+        (wire, wire + 6, 0.002) for wire in range(6)
+    ]
+    for first, second, angle in bonds * 60:
+        circuit.rxx(angle, first, second).ryy(angle, first, second)
+    population = sum(map(ng.Z, range(6)))
+    alone = ng.Model(circuit, population, method="pauli:3e-3").estimate(cross_check=False)
+    outputs = [population, ng.X(2), ng.Z(2) @ ng.X(8)]
+    values, errors = ng.Model(circuit, outputs, method="pauli:3e-3").estimate(cross_check=False)
+    assert 0.01 < abs(values[0] - ng.Model(circuit, population)()) <= errors[0]
+    assert errors[0] == pytest.approx(alone.error, rel=0.05)
+
+
 def test_each_column_is_compared_with_the_nearest_run_that_moves_it():
     """The second output has the same value at three times the threshold, as between two orders of a series."""
     values = {1: [0.5, 0.9], 3: [0.4, 0.9], 9: [0.1, 0.7]}
 
-    def run(threshold):
+    def run(threshold, columns=None):
         step = round(1000 * threshold)
         zeros, ones = np.zeros(2), np.ones(2)
         return accuracy.Truncated(np.array([values[step]]), ones, ones, ones, zeros, zeros, 10**6 // step)

@@ -7,6 +7,8 @@ lie on those. It comes with two boundaries, as in a finite-size study.
 - The *periodic* one joins those gates' loose ends in pairs. Each wire then keeps its number of neighbours, on which an
   ordered phase depends.
 
+A patch follows its qubits through SWAP gates, so it cuts a routed circuit as it would the original one.
+
 patch_check.py measures a method's error on them.
 """
 
@@ -22,6 +24,7 @@ from itertools import permutations
 import numpy as np
 
 from noisegrad.circuit import (
+    GATES,
     Observable,
     Operation,
     Output,
@@ -108,7 +111,7 @@ class Patch:
 
 def cut_patches(problem: Problem) -> list[Patch]:
     """A few patches, each around the largest term that the earlier ones leave out. A wide term fits on none."""
-    operations = list(simplified(problem.operations))
+    operations = _without_swaps(list(simplified(problem.operations)))
     size = _affordable_size(problem, operations)
     if size < _MIN_WIRES:
         return []
@@ -132,6 +135,19 @@ def cut_patches(problem: Problem) -> list[Patch]:
         patches.append(Patch(problem, operations, inside))
         terms = [(weight, wires) for weight, wires in terms if not inside.issuperset(wires)]
     return patches
+
+
+def _without_swaps(operations: Sequence[Operation]) -> list[Operation]:
+    """The same circuit, in which each qubit has all along the number of the wire that it ends on."""
+    final_wires: dict[int, int] = {}
+    renumbered = []
+    for op in reversed(operations):
+        wires = tuple(final_wires.get(wire, wire) for wire in op.wires)
+        if op.kind is GATES["swap"]:
+            final_wires.update(zip(op.wires, reversed(wires)))
+        else:
+            renumbered.append(op._replace(wires=wires))
+    return renumbered[::-1]
 
 
 def _with_own_simulations(problem: Problem) -> Problem:

@@ -11,7 +11,7 @@ count in full, and only the bound can narrow their error.
 
 The weights in the formula were fitted to cover 99% of 1,700 cases from benchmarks/pauli_accuracy.py, which measures
 fresh ones. They describe many terms. A few terms can hide any error, as when each step of an evolution is too small to
-branch. But a few are also cheap, so `truncation_errors` then tries tighter thresholds until there are many.
+branch. But a few are also cheap, so `truncation_errors` tries tighter thresholds on such a column until it has many.
 
 The summed sizes of the dropped coefficients do give a bound, though usually one that is hundreds of times too wide.
 
@@ -20,7 +20,6 @@ Expectations and their errors are in units of a sum's largest initial coefficien
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -61,10 +60,10 @@ _SAME_VALUE = 1e-9
 #: The most tighter thresholds that are tried while terms are few.
 _MAX_TIGHTENINGS = 6
 
-# Terms are few below so many for each column, up to so many columns, plus some for each string of the outputs.
+# A column's terms are few below so many, or below its share of a total, plus some for each of its strings.
 # Higher numbers check more estimates against a tighter run, and make cheap calls slower.
 _FEW_TERMS_PER_COLUMN = 1000
-_MAX_COUNTED_COLUMNS = 32
+_FEW_TERMS_IN_TOTAL = 32_000
 _FEW_TERMS_PER_STRING = 4
 
 #: Where the tighter run is exact, the gap to it is the true error. This margin keeps rounding from leaving it short.
@@ -89,7 +88,7 @@ class Truncated(NamedTuple):
         dropped_squares: Their summed squares, times `coherence`.
         drift: For each column, the mean field's guess at the expectation of all dropped terms.
         commuting_sizes: For each column, the part of `dropped_sizes` in commuting families, if terms were drawn.
-        peak_terms: The most terms that any stage started with.
+        peak_terms: For each column, the most terms that any stage started with.
         has_hidden_order: Whether the state has order that the mean field cannot see (hidden_order.py).
     """
 
@@ -99,8 +98,8 @@ class Truncated(NamedTuple):
     dropped_squares: np.ndarray
     drift: np.ndarray
     commuting_sizes: np.ndarray
-    peak_terms: int
-    has_hidden_order: bool = False
+    peak_terms: np.ndarray
+    has_hidden_order: bool | np.ndarray = False
 
 
 class Errors(NamedTuple):
@@ -110,26 +109,21 @@ class Errors(NamedTuple):
     bound: np.ndarray
 
 
-def truncation_errors(
-    result: Truncated, propagate: Callable[[float], Truncated], threshold: float, sums: PauliSums
-) -> Errors:
-    """The errors of `result.expectations`, which came from `threshold`. `propagate` repeats the run at another."""
+#: Repeats a run at another threshold, for the columns in a mask.
+Propagate = Callable[[float, np.ndarray], Truncated]
+
+
+def truncation_errors(result: Truncated, propagate: Propagate, threshold: float, sums: PauliSums) -> Errors:
+    """The errors of `result.expectations`, which came from `threshold`."""
     if not result.dropped_sizes.any():
         return Errors(*np.zeros((2, *result.expectations.shape)))
-    looser = _looser_run(result, propagate, threshold, len(sums.labels))
+    num_strings = np.bincount(sums.labels, minlength=sums.num_columns)
+    looser = _looser_run(result, propagate, threshold, num_strings)
     error = fitted_error(result, looser, sums)
     # A term that is dropped early counts once, and one that is kept can branch into many that are dropped.
     bound = np.minimum(result.dropped_sizes, _bound_through(looser, result))
 
-    counted_columns = min(sums.num_columns, _MAX_COUNTED_COLUMNS)
-    few_terms = _FEW_TERMS_PER_COLUMN * counted_columns + _FEW_TERMS_PER_STRING * len(sums.labels)
-    tightest = result
-    for tightening in range(1, _MAX_TIGHTENINGS + 1):
-        if tightest.peak_terms >= few_terms or not tightest.dropped_sizes.any():
-            break
-        tighter = propagate(threshold / _THRESHOLD_RATIO**tightening)
-        looser = _by_column(_is_on_plateau(tighter, tightest, len(sums.labels)), looser, tightest)
-        tightest = tighter
+    tightest, looser = _tightened_while_few(result, looser, propagate, threshold, num_strings)
     # By the triangle inequality, through the tightest result.
     gap = _GAP_MARGIN * abs(result.expectations - tightest.expectations)
     error = np.maximum(error, gap + fitted_error(tightest, looser, sums))
@@ -145,20 +139,40 @@ def _bound_through(other: Truncated, result: Truncated) -> np.ndarray:
 
 
 def _looser_run(
-    result: Truncated, propagate: Callable[[float], Truncated], threshold: float, num_strings: int
+    result: Truncated, propagate: Propagate, threshold: float, num_strings: np.ndarray
 ) -> Truncated:
     """For each column, the run at the nearest looser threshold that is not on a plateau with `result`."""
     looser = result
     is_on_plateau = np.ones(len(result.drift), bool)
     while True:
         threshold *= _THRESHOLD_RATIO
-        looser = _by_column(is_on_plateau, propagate(threshold), looser)
+        looser = _by_column(is_on_plateau, propagate(threshold, is_on_plateau), looser)
         is_on_plateau &= _is_on_plateau(result, looser, num_strings) & (result.dropped_sizes > 0)
         if threshold * _THRESHOLD_RATIO >= 1 or not is_on_plateau.any():
             return looser
 
 
-def _is_on_plateau(tighter: Truncated, looser: Truncated, num_strings: int) -> np.ndarray:
+def _tightened_while_few(
+    result: Truncated, looser: Truncated, propagate: Propagate, threshold: float, num_strings: np.ndarray
+) -> tuple[Truncated, Truncated]:
+    """For each column, the first run that has many terms or drops none, and the looser run to compare it with."""
+    few_terms = (
+        min(_FEW_TERMS_PER_COLUMN, _FEW_TERMS_IN_TOTAL / len(num_strings))
+        + _FEW_TERMS_PER_STRING * num_strings
+    )
+    tightest = result
+    for _ in range(_MAX_TIGHTENINGS):
+        has_few = (tightest.peak_terms < few_terms) & (tightest.dropped_sizes > 0)
+        if not has_few.any():
+            break
+        threshold /= _THRESHOLD_RATIO
+        tighter = propagate(threshold, has_few)
+        looser = _by_column(has_few & ~_is_on_plateau(tighter, tightest, num_strings), tightest, looser)
+        tightest = _by_column(has_few, tighter, tightest)
+    return tightest, looser
+
+
+def _is_on_plateau(tighter: Truncated, looser: Truncated, num_strings: np.ndarray) -> np.ndarray:
     """For each column, whether two runs have about the same terms, or differ only in terms that add 0.
 
     Their agreement then says nothing. Where all branches are alike, the coefficients are powers of one number, and no
@@ -169,12 +183,8 @@ def _is_on_plateau(tighter: Truncated, looser: Truncated, num_strings: int) -> n
 
 
 def _by_column(mask: np.ndarray, chosen: Truncated, other: Truncated) -> Truncated:
-    """`chosen`, with the expectations, the sizes and the drift of `other` in the columns outside the mask."""
-    return chosen._replace(
-        expectations=np.where(mask, chosen.expectations, other.expectations),
-        dropped_sizes=np.where(mask, chosen.dropped_sizes, other.dropped_sizes),
-        drift=np.where(mask, chosen.drift, other.drift),
-    )
+    """`chosen` in the columns of the mask, and `other` in the rest."""
+    return Truncated._make(np.where(mask, *fields) for fields in zip(chosen, other))
 
 
 def within_range(errors: Errors, outputs: np.ndarray, ranges: np.ndarray) -> Errors:
@@ -266,4 +276,4 @@ def relative_rounding(num_operations: int, num_terms: int) -> float:
     operation's matrix is off by about one machine epsilon, and those errors may all have one sign. The final sum
     rounds once for each term, with random signs.
     """
-    return float(np.finfo(float).eps) * (1 + num_operations + math.sqrt(num_terms))
+    return float(np.finfo(float).eps) * (1 + num_operations + num_terms**0.5)

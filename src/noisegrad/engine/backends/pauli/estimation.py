@@ -42,11 +42,11 @@ class Estimation(Evaluation):
             self._prepared, self._budget, self._threshold, tables, partial(self._new_propagation, job)
         )
 
-        def truncate_at(threshold: float) -> accuracy.Truncated:
-            propagation = runs.at(threshold)
+        def truncate_at(threshold: float, columns: np.ndarray) -> accuracy.Truncated:
+            propagation = runs.at(threshold, columns)
             return propagation.truncated(self._expectations(propagation, tables), runs.has_hidden_order)
 
-        main = runs.at(self._threshold)
+        main = runs.at(self._threshold, runs.all_columns)
         truncated = main.truncated(self._expectations(main, tables), runs.has_hidden_order)
         self._fill_outputs(job, Result(main, truncated.expectations))
         precise_rounding = self._rounding(main)
@@ -62,7 +62,9 @@ class Estimation(Evaluation):
             error = dark_state.widened(error, truncated.expectations, runs.drift_along)
 
         # A bound can be attained, so rounding must not leave it short. An output that lost nothing counts as exact.
-        relative_rounding = accuracy.relative_rounding(self._prepared.num_operations, truncated.peak_terms)
+        relative_rounding = accuracy.relative_rounding(
+            self._prepared.num_operations, truncated.peak_terms.max()
+        )
         rounding = np.where(truncated.dropped_sizes > 0, relative_rounding * (sums.extents + bound), 0.0)
         errors = accuracy.Errors(sums.output_errors(error), sums.output_errors(bound))
         errors = accuracy.within_range(errors, sums.outputs(truncated.expectations), sums.output_ranges)
@@ -92,15 +94,16 @@ class _RunsWithLosses:
         self._budget = budget
         self._threshold = threshold
         self._new_propagation = new_propagation
-        self._all_columns = np.ones(prepared.sums.num_columns, bool)
+        self.all_columns = np.ones(prepared.sums.num_columns, bool)
         bloch = prepared.state.bloch_vectors(tables)
         self._mean_field = MeanField.evolved(prepared.schedule, new_propagation(threshold).program, bloch)
         self.has_hidden_order = has_hidden_order(prepared.schedule, bloch, self._mean_field)
 
-    def at(self, threshold: float) -> Propagation:
-        """A finished one. A looser run drops only what the call's own shows better, and so draws no terms."""
-        lottery = Lottery.among(self._all_columns, SCREENING.seed if threshold <= self._threshold else None)
-        return self._run(threshold, self._all_columns, lottery, self._mean_field)
+    def at(self, threshold: float, columns: np.ndarray) -> Propagation:
+        """A finished one, of the columns in this mask."""
+        # A looser run drops only what the call's own shows better, and so draws no terms.
+        lottery = Lottery.among(self.all_columns, SCREENING.seed if threshold <= self._threshold else None)
+        return self._run(threshold, columns, lottery, self._mean_field)
 
     def redraw(self, columns: np.ndarray, lottery: Lottery) -> Draws:
         """New draws from the terms that the columns in this mask drop."""
@@ -109,7 +112,7 @@ class _RunsWithLosses:
     def drift_along(self, branch: MeanField) -> np.ndarray:
         """Each column's drift in another mean field."""
         propagation = self._run(
-            self._threshold, self._all_columns, Lottery.among(self._all_columns, None), branch
+            self._threshold, self.all_columns, Lottery.among(self.all_columns, None), branch
         )
         return propagation.losses.by_label[:, DRIFT]
 

@@ -111,6 +111,7 @@ class Propagation:
         self.losses = losses
         self.work = 0
         self._commuting_sizes = np.zeros(losses.num_labels)
+        self._peak_terms = np.zeros(losses.num_labels, int)
         self._squares_by_stage: list[np.ndarray] = []
         self._num_labels = losses.num_labels
         self._records: list[_Record] = []  # since the last checkpoint
@@ -134,6 +135,7 @@ class Propagation:
                 tape_bytes = 0
             self.stage_sizes.append(frontier.buckets.num_terms)
             if self._num_labels:
+                self._peak_terms = np.maximum(self._peak_terms, self._terms_by_label(frontier.buckets.rows))
                 bound = self._sampling_bound(frontier.buckets.num_terms)
                 program = program._replace(
                     sampling_bounds=bound * _UNIT_SAMPLING_BOUNDS, first_step=frontier.stage.first
@@ -196,7 +198,7 @@ class Propagation:
             dropped_squares=losses[:, SQUARES] * coherence(program.entries, depth, squares_by_stage),
             drift=losses[:, DRIFT],
             commuting_sizes=self._commuting_sizes,
-            peak_terms=max([len(self.rows), *self.stage_sizes]),
+            peak_terms=np.maximum(self._peak_terms, self._terms_by_label(self.rows)),
             has_hidden_order=has_hidden_order,
         )
 
@@ -213,6 +215,12 @@ class Propagation:
             for record in self._records
         )
         return _RECORD_BYTES + matrices + small_rows + records
+
+    def _terms_by_label(self, rows: np.ndarray) -> np.ndarray:
+        rows = rows.reshape(-1, self.program.row_words)
+        if self._num_labels == 1:  # which saves a pass over the terms
+            return np.array([len(rows)])
+        return np.bincount(self._schedule.layout.labels(rows), minlength=self._num_labels)
 
     def _for_losses(self, mean_field: MeanField) -> Program:
         """The program with what the losses need: the lottery, and the mean field at the end of the circuit."""
