@@ -271,6 +271,24 @@ def test_a_nearly_conserved_output_is_covered_beside_busy_ones():
     assert errors[0] == pytest.approx(alone.error, rel=0.05)
 
 
+def test_opposite_samples_of_a_batch_do_not_hide_each_other_s_drift():
+    circuit = ng.Circuit(9)
+    edges = ng.ansatz.edges(9, "grid")
+    for wire, angle in enumerate(circuit.inputs(9)):
+        circuit.ry(angle, wire)
+    for _ in range(13):
+        for edge in edges:
+            circuit.rzz(0.21, *edge)
+        for wire in range(9):
+            circuit.rx(0.13, wire).amplitude_damping(0.03, wire)
+    exact = ng.Model(
+        circuit, [sum(map(ng.X, range(9))), sum(ng.Z(first) @ ng.Z(second) for first, second in edges)]
+    )
+    inputs = np.pi * np.array([np.zeros(9), np.ones(9), np.arange(9) % 2, 1 - np.arange(9) % 2])
+    values, errors = exact.using("pauli:3e-3").estimate(None, inputs, cross_check=False)
+    assert (abs(values - exact(None, inputs)) <= errors).all()
+
+
 def test_each_column_is_compared_with_the_nearest_run_that_moves_it():
     """The second output has the same value at three times the threshold, as between two orders of a series."""
     values = {1: [0.5, 0.9], 3: [0.4, 0.9], 9: [0.1, 0.7]}

@@ -31,6 +31,7 @@ from noisegrad.engine.frontend.shots import (
     draw_successes,
     normalised,
 )
+from noisegrad.engine.frontend.spots import spread_out
 from noisegrad.engine.methods import choose_method
 from noisegrad.engine.model.arguments import check_settings, real_array
 from noisegrad.engine.model.fisher import fisher_information
@@ -39,7 +40,6 @@ from noisegrad.engine.model.pullback import Pullback
 from noisegrad.engine.model.samples import sampling_problem
 from noisegrad.engine.model.signature import CheckedCall, Signature
 from noisegrad.engine.select.exact import Exact
-from noisegrad.engine.select.spots import spread_out
 from noisegrad.engine.warm import warm_up
 
 __all__ = [

@@ -17,10 +17,10 @@ import numpy as np
 
 from noisegrad.circuit import Samples
 from noisegrad.engine.api import Call
+from noisegrad.engine.frontend.spots import spread_out
 from noisegrad.engine.select.hearing import LEAST_CHECK_SECONDS, Hearing
 from noisegrad.engine.select.opinion import Excess, Opinion
 from noisegrad.engine.select.panel import Panel
-from noisegrad.engine.select.spots import spread_out
 
 #: Of a larger batch, so many samples are checked first. That finds a method which fails on this circuit.
 _FIRST_SPOTS = 4

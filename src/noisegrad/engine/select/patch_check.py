@@ -15,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from noisegrad.engine.api import Call, Method
+from noisegrad.engine.frontend.spots import spread_out
 from noisegrad.engine.select.exact import Exact
 from noisegrad.engine.select.opinion import Opinion
 from noisegrad.engine.select.patches import MAX_PATCH_SAMPLES, Patch
 from noisegrad.engine.select.side_runs import SideRuns
-from noisegrad.engine.select.spots import spread_out
 
 #: The gap on the whole circuit is taken to be up to so many times that on a patch, term for term.
 _FINITE_SIZE_MARGIN = 2.0

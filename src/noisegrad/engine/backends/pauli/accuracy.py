@@ -3,7 +3,7 @@
 The true error is the sum of the dropped coefficients, each times its string's expectation at the point where it was
 dropped. Those expectations are unknown, so `fitted_error` estimates the sum from statistics of what was dropped. It is
 not a bound: on highly coherent states, such as GHZ states, the dropped terms can add up to far more.
-commuting.py, audit.py, collective.py and dark_state.py look for such cases.
+commuting.py, audit.py, collective.py, dark_state.py and own_drift.py look for such cases.
 
 Nor does the formula hold for an output's long strings, such as a parity of dozens of wires. Each of those wires adds a
 little through its readout error, damping or phase, and in a state with a symmetry all add the same. So such strings
@@ -49,7 +49,7 @@ WEIGHTS = Parts(
 )
 
 #: The ratio of one threshold to the next. A larger one makes the looser run cheaper, and its change less telling.
-_THRESHOLD_RATIO = 3.0
+THRESHOLD_RATIO = 3.0
 
 #: A looser run tells nothing if it keeps more than this share of the terms.
 _PLATEAU_SHARE = 0.6
@@ -145,10 +145,10 @@ def _looser_run(
     looser = result
     is_on_plateau = np.ones(len(result.drift), bool)
     while True:
-        threshold *= _THRESHOLD_RATIO
+        threshold *= THRESHOLD_RATIO
         looser = _by_column(is_on_plateau, propagate(threshold, is_on_plateau), looser)
         is_on_plateau &= _is_on_plateau(result, looser, num_strings) & (result.dropped_sizes > 0)
-        if threshold * _THRESHOLD_RATIO >= 1 or not is_on_plateau.any():
+        if threshold * THRESHOLD_RATIO >= 1 or not is_on_plateau.any():
             return looser
 
 
@@ -165,7 +165,7 @@ def _tightened_while_few(
         has_few = (tightest.peak_terms < few_terms) & (tightest.dropped_sizes > 0)
         if not has_few.any():
             break
-        threshold /= _THRESHOLD_RATIO
+        threshold /= THRESHOLD_RATIO
         tighter = propagate(threshold, has_few)
         looser = _by_column(has_few & ~_is_on_plateau(tighter, tightest, num_strings), tightest, looser)
         tightest = _by_column(has_few, tighter, tightest)

@@ -17,6 +17,7 @@ from noisegrad.engine.backends.pauli.hidden_order import has_hidden_order
 from noisegrad.engine.backends.pauli.kernels.records import DRIFT
 from noisegrad.engine.backends.pauli.losses import Draws, Losses, Lottery
 from noisegrad.engine.backends.pauli.mean_field import MeanField
+from noisegrad.engine.backends.pauli.own_drift import OwnDriftCheck
 from noisegrad.engine.backends.pauli.propagation import Propagation
 
 
@@ -57,6 +58,9 @@ class Estimation(Evaluation):
 
         error, bound = accuracy.truncation_errors(truncated, truncate_at, self._threshold, sums)
         if (error < bound).any():
+            error = OwnDriftCheck(self._state, tables).widened(
+                error, truncated.expectations, runs.looser_drift_from
+            )
             error = audit.widened(error, runs.redraw)
             error = collective.widened(error, truncated.expectations, tables)
             error = dark_state.widened(error, truncated.expectations, runs.drift_along)
@@ -96,7 +100,8 @@ class _RunsWithLosses:
         self._new_propagation = new_propagation
         self.all_columns = np.ones(prepared.sums.num_columns, bool)
         bloch = prepared.state.bloch_vectors(tables)
-        self._mean_field = MeanField.evolved(prepared.schedule, new_propagation(threshold).program, bloch)
+        self._program = new_propagation(threshold).program
+        self._mean_field = MeanField.evolved(prepared.schedule, self._program, bloch)
         self.has_hidden_order = has_hidden_order(prepared.schedule, bloch, self._mean_field)
 
     def at(self, threshold: float, columns: np.ndarray) -> Propagation:
@@ -111,8 +116,16 @@ class _RunsWithLosses:
 
     def drift_along(self, branch: MeanField) -> np.ndarray:
         """Each column's drift in another mean field."""
+        return self._drift(self._threshold, branch)
+
+    def looser_drift_from(self, bloch: np.ndarray) -> np.ndarray:
+        """The same from other initial Bloch vectors. The next looser threshold is quicker, and drifts about as far."""
+        mean_field = MeanField.evolved(self._prepared.schedule, self._program, bloch)
+        return self._drift(accuracy.THRESHOLD_RATIO * self._threshold, mean_field)
+
+    def _drift(self, threshold: float, mean_field: MeanField) -> np.ndarray:
         propagation = self._run(
-            self._threshold, self.all_columns, Lottery.among(self.all_columns, None), branch
+            threshold, self.all_columns, Lottery.among(self.all_columns, None), mean_field
         )
         return propagation.losses.by_label[:, DRIFT]
 
