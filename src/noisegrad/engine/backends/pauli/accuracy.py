@@ -3,7 +3,7 @@
 The true error is the sum of the dropped coefficients, each times its string's expectation at the point where it was
 dropped. Those expectations are unknown, so `fitted_error` estimates the sum from statistics of what was dropped. It is
 not a bound: on highly coherent states, such as GHZ states, the dropped terms can add up to far more.
-commuting.py, audit.py, collective.py, dark_state.py and own_drift.py look for such cases.
+commuting.py, audit.py, collective.py, dark_state.py and sample_fields.py look for such cases.
 
 Nor does the formula hold for an output's long strings, such as a parity of dozens of wires. Each of those wires adds a
 little through its readout error, damping or phase, and in a state with a symmetry all add the same. So such strings

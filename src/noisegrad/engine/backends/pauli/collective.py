@@ -48,9 +48,6 @@ _STANDARD_ERRORS = 3.0
 _TRAJECTORIES_AT_ONCE = 128
 _BATCH_COUNTS = 8, 80
 
-#: The most samples of a job that are checked. The others are given the widest error that those need.
-_MAX_SAMPLES = 3
-
 #: How many random signs the kicks of the noise are taken from.
 _NUM_SIGNS = 2**14
 
@@ -74,16 +71,21 @@ class CollectiveCheck:
         self._program = program
         self._budget = budget
 
-    def widened(self, errors: np.ndarray, expectations: np.ndarray, tables: np.ndarray) -> np.ndarray:
-        """The errors, raised wherever classical spins refute the expectations. Both are shaped (samples, columns)."""
+    def widened(
+        self, errors: np.ndarray, expectations: np.ndarray, tables: np.ndarray, samples: np.ndarray
+    ) -> np.ndarray:
+        """The errors, raised wherever classical spins refute the expectations. Both are shaped (samples, columns).
+
+        Args:
+            samples: The indices of those to try. What is found for one of them holds for all.
+        """
         interactions = self._interactions()
         if interactions is None:
             return errors
         partners = _partners(interactions)
         if partners < _MIN_PARTNERS:
             return errors
-        num_samples = len(expectations)
-        for sample in np.linspace(0, num_samples - 1, min(num_samples, _MAX_SAMPLES), dtype=int):
+        for sample in samples:
             for num_batches in _BATCH_COUNTS:
                 mean, standard_error = self._classical_expectations(
                     interactions, tables[:, [sample]], num_batches
@@ -122,7 +124,7 @@ class CollectiveCheck:
         rng = np.random.default_rng(0)
         signs = rng.choice([-1.0, 1.0], _NUM_SIGNS)
         scratch = np.empty((6, _TRAJECTORIES_AT_ONCE))
-        bloch = self._state.bloch_vectors(table)
+        bloch = self._state.bloch_vectors(table)[0]
         rows = sums.rows
         total, squares = np.zeros((2, sums.num_columns))
         for _ in range(num_batches):

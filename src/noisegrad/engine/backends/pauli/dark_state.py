@@ -73,7 +73,8 @@ class DarkStateCheck:
     def _mean_field_from(self, z: float, purifies: bool) -> MeanField:
         """The one in which every wire starts with this ⟨Z⟩."""
         tables = np.tile([1.0, 0.0, z, 0.0], self._num_wires)[:, None]
-        return MeanField.evolved(self._schedule, self._program, self._state.bloch_vectors(tables), purifies)
+        (bloch,) = self._state.bloch_vectors(tables)
+        return MeanField.evolved(self._schedule, self._program, bloch, purifies)
 
     def _values_in(self, mean_field: MeanField) -> np.ndarray:
         """The expectation of each sum at the end of a mean field."""

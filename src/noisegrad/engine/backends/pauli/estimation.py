@@ -13,12 +13,11 @@ from noisegrad.engine.backends.pauli.budget import Budget
 from noisegrad.engine.backends.pauli.collective import CollectiveCheck
 from noisegrad.engine.backends.pauli.dark_state import DarkStateCheck
 from noisegrad.engine.backends.pauli.evaluation import Evaluation, Job, Prepared, Result
-from noisegrad.engine.backends.pauli.hidden_order import has_hidden_order
 from noisegrad.engine.backends.pauli.kernels.records import DRIFT
 from noisegrad.engine.backends.pauli.losses import Draws, Losses, Lottery
 from noisegrad.engine.backends.pauli.mean_field import MeanField
-from noisegrad.engine.backends.pauli.own_drift import OwnDriftCheck
 from noisegrad.engine.backends.pauli.propagation import Propagation
+from noisegrad.engine.backends.pauli.sample_fields import SampleFields
 
 
 class Estimation(Evaluation):
@@ -39,31 +38,31 @@ class Estimation(Evaluation):
         """Fill a job's outputs, and return their errors."""
         sums = self._sums
         tables = self._tables(job)
-        runs = _RunsWithLosses(
-            self._prepared, self._budget, self._threshold, tables, partial(self._new_propagation, job)
-        )
+        new_propagation = partial(self._new_propagation, job)
+        program = new_propagation(self._threshold).program
+        fields = SampleFields(self._schedule, self._state, program, tables)
+        runs = _RunsWithLosses(self._prepared, self._budget, self._threshold, fields.shared, new_propagation)
 
         def truncate_at(threshold: float, columns: np.ndarray) -> accuracy.Truncated:
             propagation = runs.at(threshold, columns)
-            return propagation.truncated(self._expectations(propagation, tables), runs.has_hidden_order)
+            return propagation.truncated(self._expectations(propagation, tables), fields.has_hidden_order)
 
         main = runs.at(self._threshold, runs.all_columns)
-        truncated = main.truncated(self._expectations(main, tables), runs.has_hidden_order)
+        truncated = main.truncated(self._expectations(main, tables), fields.has_hidden_order)
         self._fill_outputs(job, Result(main, truncated.expectations))
         precise_rounding = self._rounding(main)
         audit = Audit(self._schedule, self._state, tables, self._budget, main)
-        collective = CollectiveCheck(self._schedule, self._state, sums, main.program, self._budget)
-        dark_state = DarkStateCheck(self._schedule, self._state, sums, main.program)
+        collective = CollectiveCheck(self._schedule, self._state, sums, program, self._budget)
+        dark_state = DarkStateCheck(self._schedule, self._state, sums, program)
         del main  # the other thresholds need the room of its terms
 
         error, bound = accuracy.truncation_errors(truncated, truncate_at, self._threshold, sums)
         if (error < bound).any():
-            error = OwnDriftCheck(self._state, tables).widened(
-                error, truncated.expectations, runs.looser_drift_from
-            )
+            # The next looser threshold is quicker, and drifts about as far.
+            error = fields.widened(error, partial(runs.drift, accuracy.THRESHOLD_RATIO * self._threshold))
             error = audit.widened(error, runs.redraw)
-            error = collective.widened(error, truncated.expectations, tables)
-            error = dark_state.widened(error, truncated.expectations, runs.drift_along)
+            error = collective.widened(error, truncated.expectations, tables, fields.unlike_samples)
+            error = dark_state.widened(error, truncated.expectations, partial(runs.drift, self._threshold))
 
         # A bound can be attained, so rounding must not leave it short. An output that lost nothing counts as exact.
         relative_rounding = accuracy.relative_rounding(
@@ -82,7 +81,6 @@ class _RunsWithLosses:
 
     Args:
         threshold: That of the call.
-        tables: Those of the job's initial state.
         new_propagation: Takes a threshold, and the keyword `losses`.
     """
 
@@ -91,7 +89,7 @@ class _RunsWithLosses:
         prepared: Prepared,
         budget: Budget,
         threshold: float,
-        tables: np.ndarray,
+        mean_field: MeanField,
         new_propagation: Callable[..., Propagation],
     ) -> None:
         self._prepared = prepared
@@ -99,10 +97,7 @@ class _RunsWithLosses:
         self._threshold = threshold
         self._new_propagation = new_propagation
         self.all_columns = np.ones(prepared.sums.num_columns, bool)
-        bloch = prepared.state.bloch_vectors(tables)
-        self._program = new_propagation(threshold).program
-        self._mean_field = MeanField.evolved(prepared.schedule, self._program, bloch)
-        self.has_hidden_order = has_hidden_order(prepared.schedule, bloch, self._mean_field)
+        self._mean_field = mean_field
 
     def at(self, threshold: float, columns: np.ndarray) -> Propagation:
         """A finished one, of the columns in this mask."""
@@ -114,16 +109,8 @@ class _RunsWithLosses:
         """New draws from the terms that the columns in this mask drop."""
         return self._run(self._threshold, columns, lottery, self._mean_field).losses.draws()
 
-    def drift_along(self, branch: MeanField) -> np.ndarray:
+    def drift(self, threshold: float, mean_field: MeanField) -> np.ndarray:
         """Each column's drift in another mean field."""
-        return self._drift(self._threshold, branch)
-
-    def looser_drift_from(self, bloch: np.ndarray) -> np.ndarray:
-        """The same from other initial Bloch vectors. The next looser threshold is quicker, and drifts about as far."""
-        mean_field = MeanField.evolved(self._prepared.schedule, self._program, bloch)
-        return self._drift(accuracy.THRESHOLD_RATIO * self._threshold, mean_field)
-
-    def _drift(self, threshold: float, mean_field: MeanField) -> np.ndarray:
         propagation = self._run(
             threshold, self.all_columns, Lottery.among(self.all_columns, None), mean_field
         )

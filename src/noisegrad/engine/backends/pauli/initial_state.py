@@ -95,11 +95,11 @@ class InitialState:
                 d_row[parameters] += _prepared_table_backward(op, row[parameters], d_prepared)
 
     def bloch_vectors(self, tables: np.ndarray) -> np.ndarray:
-        """The four letters' expectations on each wire, averaged over the samples, for kernels/mean_field.py."""
+        """The four letters' expectations on each wire, for kernels/mean_field.py. There is a row for each sample."""
         entries = self._table_starts[:, None] + np.outer(self._letter_strides, range(4))
         if not self.num_entries:
-            return np.zeros(entries.size)
-        return tables.mean(axis=1)[entries].ravel()
+            return np.zeros((tables.shape[1], entries.size))
+        return tables[entries.ravel()].T
 
     def tables_of(self, spins: np.ndarray) -> np.ndarray:
         """If the state `is_product`, the tables of other Bloch vectors, which come as the columns of `spins`."""
