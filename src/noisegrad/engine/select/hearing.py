@@ -31,7 +31,7 @@ MAX_CHECK_SECONDS = 10.0
 LEAST_CHECK_SECONDS = 0.05
 
 # Tighter runs of the claim's own method may cost as much as it or its witnesses did, within these seconds. So may
-# its runs on patches.
+# its runs on patches. A claim without support gets the most.
 _LEAST_SIDE_SECONDS = 0.2
 _MAX_SIDE_SECONDS = 2.0
 
@@ -102,7 +102,7 @@ class Hearing:
     def _with_precautions(self, verdict: Opinion, cost: float, remaining: float) -> Opinion:
         """The verdict on a claim that no witness decided."""
         outlay = max(cost, sum(witness.spent for witness in self._witnesses), _LEAST_SIDE_SECONDS)
-        budget = min(outlay, _MAX_SIDE_SECONDS, remaining)
+        budget = min(outlay if self._testimony.has_support() else math.inf, _MAX_SIDE_SECONDS, remaining)
         tighter_cover = cover_by_tighter_runs(self._claim, self._panel.tighter_runs, cost, budget)
         verdict = self._with_margin(verdict.covering(tighter_cover))
         if verdict.is_founded:

@@ -90,6 +90,7 @@ class Truncated(NamedTuple):
         commuting_sizes: For each column, the part of `dropped_sizes` in commuting families, if terms were drawn.
         peak_terms: For each column, the most terms that any stage started with.
         has_hidden_order: Whether the state has order that the mean field cannot see (hidden_order.py).
+        has_engineered_dissipation: Whether terms can shrink and yet keep their worth (frontend/dissipation.py).
     """
 
     expectations: np.ndarray
@@ -100,6 +101,7 @@ class Truncated(NamedTuple):
     commuting_sizes: np.ndarray
     peak_terms: np.ndarray
     has_hidden_order: bool | np.ndarray = False
+    has_engineered_dissipation: bool | np.ndarray = False
 
 
 class Errors(NamedTuple):
@@ -220,12 +222,15 @@ def error_parts(result: Truncated, looser: Truncated, sums: PauliSums) -> Parts:
 
     # Blind: if hardly anything arrives, all thresholds give about 0 and their agreement proves nothing. `blindness`
     # is then near 1, and most of the root counts. Its fourth power keeps it near 0 otherwise.
-    blindness = (dropped / np.maximum(dropped + result.arrived_squares, np.finfo(float).tiny)) ** 4
-    blind = blindness * scatter
+    blindness = dropped / np.maximum(dropped + result.arrived_squares, np.finfo(float).tiny)
+    blind = blindness**4 * scatter
+
+    # The share of a sum that is lost. If it has shrunk by engineered dissipation, that is a share of what was left.
+    lost_share = dropped / np.maximum(sums.squared_norms, 1)  # only an empty sum has a norm below 1
+    lost_share = np.maximum(lost_share, result.has_engineered_dissipation * blindness)
 
     # Aligned: the strings of a long sum often lose alike, as on a regular lattice. Their errors then grow with their
     # number, like the extent, and not with its root.
-    lost_share = dropped / np.maximum(sums.squared_norms, 1)  # only an empty sum has a norm below 1
     aligned = sums.extents * np.sqrt(lost_share)
 
     # Hidden: where groups of terms add up unseen by the drift, the aligned part counts far more.

@@ -186,9 +186,16 @@ class Propagation:
     def truncated(self, expectations: np.ndarray, has_hidden_order: bool) -> Truncated:
         """What `run` kept and lost, beside the expectations of its `rows`."""
         program = self.program
-        labels = self._schedule.layout.labels(self.rows)
+        layout = self._schedule.layout
+        labels = layout.labels(self.rows)
         coefficients = self.rows[:, program.key_words].view(float)
-        depth = self._schedule.steps["mixes"].sum() / max(len(self._schedule.layout.places), 1)
+        if (
+            self._schedule.has_engineered_dissipation
+        ):  # the constant has left the circuit on the way, and not arrived
+            coefficients = coefficients * (self.rows[:, : program.key_words] & layout.letter_masks).any(
+                axis=1
+            )
+        depth = self._schedule.steps["mixes"].sum() / max(len(layout.places), 1)
         losses = self.losses.by_label
         squares_by_stage = np.reshape(self._squares_by_stage, (-1, self._num_labels))
         return Truncated(
@@ -200,6 +207,7 @@ class Propagation:
             commuting_sizes=self._commuting_sizes,
             peak_terms=np.maximum(self._peak_terms, self._terms_by_label(self.rows)),
             has_hidden_order=has_hidden_order,
+            has_engineered_dissipation=self._schedule.has_engineered_dissipation,
         )
 
     @property

@@ -11,6 +11,7 @@ from __future__ import annotations
 import heapq
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from noisegrad.engine.backends.pauli.kernels.records import STEP, Program
 from noisegrad.engine.backends.pauli.keys import KeyLayout
 from noisegrad.engine.backends.pauli.lowering import Block
 from noisegrad.engine.backends.pauli.sparsity import Sparsity, sparsity_of
+from noisegrad.engine.frontend.dissipation import has_engineered_dissipation
 from noisegrad.engine.frontend.ladders import has_ladders
 
 #: Half of the bits stay fixed within each group of about so many neighbouring wires, so that the terms of a local
@@ -88,8 +90,14 @@ class Schedule:
         )
         self.history_size = _HISTORY_PER_BLOCK * len(ordered)
         self.has_ladders = has_ladders(each.operation for block in body for each in block.transfers)
+        self._operations = problem.operations
         self._encode(stages)
         self._whole_stages = {ends: self._cut(*ends) for ends in pairwise([0, *self.stage_ends])}
+
+    @cached_property
+    def has_engineered_dissipation(self) -> bool:
+        """Whether the circuit has any (frontend/dissipation.py). Only errors depend on it."""
+        return has_engineered_dissipation(self._operations)
 
     def _encode(self, stages: list[list[_SparseBlock]]) -> None:
         """Build the steps, and the tables that they refer to."""
