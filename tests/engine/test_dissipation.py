@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import noisegrad as ng
+from noisegrad.engine import Call, Exact
 from noisegrad.engine.frontend.dissipation import has_engineered_dissipation
+from noisegrad.engine.select import conjunctions, probes
 
 SINGLET = np.array([0, 1, -1, 0]) / 2**0.5
 
@@ -87,3 +89,13 @@ def test_the_order_of_a_pumped_condensate_is_covered(side, by_ancillas, threshol
     values, errors = ng.Model(circuit, outputs, method=f"pauli:{threshold}").estimate(cross_check=False)
     misses = abs(values - [xx[pair] for pair in pairs])
     assert misses.min() > 0.1 and (misses <= errors).all()
+
+
+def test_the_search_for_an_and_leaves_a_probe_that_is_being_averaged(monkeypatch):
+    """Otherwise each pump would start probes that run through all the others."""
+    circuit, _ = condensate(6, 10, by_ancillas=False)
+    applied = []
+    apply = probes.Step.apply
+    monkeypatch.setattr(probes.Step, "apply", lambda step, terms: applied.append(1) or apply(step, terms))
+    assert not conjunctions.has_wide_and(circuit.operations, Call(Exact(), 1, 0, np.empty(0)))
+    assert len(applied) < 100 * len(circuit.operations)

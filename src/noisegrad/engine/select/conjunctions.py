@@ -44,6 +44,9 @@ _FAINT = 0.02
 _MIN_HEIGHT = 0.6
 _MAX_FAINT_SHARE = 0.07
 
+#: A function with the values ±1 has the squared norm 1. A probe with less than this is being averaged by channels.
+_MIN_SQUARED_NORM = 0.3
+
 #: The height is taken again whenever the summed sizes of the faint terms have grown by this factor.
 _GROWTH = 1.3
 
@@ -119,7 +122,7 @@ def _grows_a_projector(history: Iterable[tuple[Step, PauliSum]], explored: set[S
     next_size = _MIN_HEIGHT  # no eigenvalue exceeds the summed sizes
     for step, terms in history:
         faint = {string: coefficient for string, coefficient in terms.items() if abs(coefficient) < _FAINT}
-        if _squared_norm(faint) > _MAX_FAINT_SHARE:
+        if _squared_norm(faint) > _MAX_FAINT_SHARE or _squared_norm(terms) < _MIN_SQUARED_NORM:
             return False
         explored.add(step)
         size = sum(map(abs, faint.values()))
