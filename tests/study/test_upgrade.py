@@ -27,9 +27,10 @@ REDONE = {
         "backend-u2": 2,
     },
     "store-2-kinds": {
-        **dict.fromkeys(["cuda", "trajectories", "pauli", "shots", "measured-z", "custom", "rate"], 0),
+        **dict.fromkeys(["cuda", "pauli", "shots", "measured-z", "custom", "rate"], 0),
         **dict.fromkeys(["measured-x", "encodings", "dated", "function-measured"], 2),
         "function": 0,
+        "trajectories": 2,  # their errors are wider now
     },
 }
 DEFAULTS_SINCE_REVISION_3 = {"ClassificationOptions": {"scaling": "auto"}}
