@@ -153,7 +153,38 @@ def test_the_error_covers_fine_trotter_steps_whose_effects_cancel():
         circuit.rxx(0.02, wire, wire + 1).ryy(0.02, wire, wire + 1).rzz(0.02, wire, wire + 1)
     model = ng.Model(circuit, ng.Pauli("ZZ", (14, 16)), method="mps:8")
     value, error = model.estimate(cross_check=False)
-    assert 0.01 < abs(value - model.using("mps:24")()) < error < 0.15
+    assert 0.01 < abs(value - model.using("mps:24")()) < error < 0.2
+
+
+def shuttled_bell_pairs(num_wires, pairs, crosstalk):
+    """One half of each nested Bell pair is swapped to the far end. `crosstalk` acts on each bond after each move."""
+    circuit = ng.Circuit(num_wires)
+    for wire in range(pairs):
+        circuit.h(wire).cnot(wire, 2 * pairs - 1 - wire)
+    for front in range(2 * pairs - 1, num_wires - 1):
+        for wire in range(front, front - pairs, -1):
+            circuit.swap(wire, wire + 1)
+        for wire in [*range(0, num_wires - 1, 2), *range(1, num_wires - 1, 2)]:
+            crosstalk(circuit, wire, wire + 1)
+    return circuit
+
+
+@pytest.mark.parametrize(("pairs", "wires"), [(1, (1, 3)), (2, (2, 4)), (3, (3, 5))])
+def test_the_error_covers_weak_hopping_when_bell_pairs_fill_the_bond(pairs, wires):
+    circuit = shuttled_bell_pairs(20, pairs, lambda circuit, *bond: circuit.rxx(0.01, *bond).ryy(0.01, *bond))
+    exact = ng.Model(circuit, ng.Pauli("XX", wires))
+    value, error = exact.using(ng.MPS(2**pairs)).estimate(cross_check=False)
+    assert 1e-6 < abs(value - exact()) < error
+
+
+@pytest.mark.parametrize("pairs", [2, 3])
+def test_the_error_covers_a_bell_pair_that_does_not_fit(pairs):
+    circuit = shuttled_bell_pairs(16, pairs, lambda circuit, *bond: circuit.rzz(0.05, *bond))
+    for wire, letters in itertools.product(range(pairs), ["XX", "XY"]):
+        exact = ng.Model(circuit, ng.Pauli(letters, (wire, 15 - wire)))
+        for bond in range(2 ** (pairs - 1), 2**pairs):
+            value, error = exact.using(ng.MPS(bond)).estimate(cross_check=False)
+            assert abs(value - exact()) <= error + 1e-12
 
 
 def test_the_error_of_a_lost_state_is_the_whole_range():

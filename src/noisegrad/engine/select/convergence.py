@@ -15,7 +15,7 @@ from noisegrad.engine.select.side_runs import SideRuns
 #: Each run aims at an error that is so many times smaller than the last, and is taken to cost so many times as much.
 _STEP = 3.0
 
-#: The most runs for one claim.
+#: The most runs for one claim. A method that tracks its fidelity gets one, since it seldom fails at two settings in a row.
 _MAX_RUNS = 4
 
 
@@ -26,7 +26,7 @@ def cover_by_tighter_runs(claim: Opinion, runs: SideRuns, cost: float, budget: f
         cost: The seconds that the claim took.
     """
     tightest = claim
-    for _ in range(_MAX_RUNS):
+    for _ in range(1 if claim.method.tracks_fidelity else _MAX_RUNS):
         method = tightest.method.rebalanced(_STEP, 1.0)
         if method not in runs and _STEP * cost > budget:
             break

@@ -1,9 +1,9 @@
 """Run the witnesses of one claim within a budget, and come to a verdict. testimony.py defines these words.
 
 Witnesses are heard from the cheapest up, and tightened for as long as that promises to decide within a budget. If none
-decides, and the claim's method does not track its fidelity, four precautions follow.
+decides, the claim's error must cover a tighter run of its own method (convergence.py). Three more precautions follow
+if that method does not track its fidelity.
 
-- The claim's error must cover a tighter run of its own method (convergence.py).
 - If no witness even supports the claim, its error gets a margin.
 - It takes its proven error where that is not much wider, or somewhat wider if it has no support.
 - It must cover what the method misses on small patches of the circuit (patch_check.py).
@@ -88,7 +88,7 @@ class Hearing:
         verdict = verdict._replace(
             cross_checked=verdict.cross_checked and self._checked_every_output(verdict)
         )
-        if not decided and not self._claim.method.tracks_fidelity:
+        if not decided:
             verdict = self._with_precautions(verdict, share * cost, MAX_CHECK_SECONDS - spent)
         if self._is_blind:
             verdict = verdict._replace(errors=np.maximum(verdict.errors, self._testimony.smallest_cover()))
@@ -104,7 +104,10 @@ class Hearing:
         outlay = max(cost, sum(witness.spent for witness in self._witnesses), _LEAST_SIDE_SECONDS)
         budget = min(outlay if self._testimony.has_support() else math.inf, _MAX_SIDE_SECONDS, remaining)
         tighter_cover = cover_by_tighter_runs(self._claim, self._panel.tighter_runs, cost, budget)
-        verdict = self._with_margin(verdict.covering(tighter_cover))
+        verdict = verdict.covering(tighter_cover)
+        if self._claim.method.tracks_fidelity:
+            return verdict
+        verdict = self._with_margin(verdict)
         if verdict.is_founded:
             return verdict
         return verdict.covering(self._panel.patch_check.cover(self._claim, cost, budget))

@@ -10,8 +10,9 @@ simple operator makes of ψ, as in a deep chain. But on a weakly entangled grid 
 the discarded weight suits both, so the first term is measured: λ goes back through the circuit, and its overlap with
 the state is taken just before and just after each truncation. That costs about as much as a gradient.
 
-λ is truncated too, and then misses some effects. That matters for a sum of many terms, whose λ has many small parts.
-Those that it drops may be the very ones that ψ has dropped, so a sum gets two further terms for them.
+λ is truncated too, and the parts that it drops may be the very ones that ψ has dropped. That matters where either chain
+is frozen, as when Bell pairs fill the bond and leave no room for a weak coupling. It also matters for a sum of many
+terms, whose λ has many small parts. Two further terms allow for it.
 
 Many outputs share one λ, in which each has a phase of its own. Each then gets the error of all of them together.
 An output whose logarithm is taken gets a λ to itself, and all its terms are in proportion to its value. The
@@ -72,11 +73,13 @@ class Terms(NamedTuple):
             its range. What is discarded is more like a random state than what is kept, so truncation exaggerates this.
         sum_signal: The same again for a sum, whose neighbouring terms move together.
         frozen: As `base`, for the weight that small steps would have built up had they not been truncated.
+        lumps: As `base`, for the root sum of squares of the steps' weights. One large part, such as half of a Bell pair,
+            is no random tangle, and can have any value.
         net: The size of the sum of the truncations' measured effects.
         scatter: Their root sum of squares, in case they happen to cancel.
         excursion: The range of their running sum. Over many fine Trotter steps that sum can swing out and return to 0,
             while the scatter and the discarded weight both shrink with the step.
-        unseen: For a sum, or columns that share a λ, the most that could hide in what both chains discarded.
+        unseen: The most that could hide in what both chains lost.
         hidden: For a sum, the most that the first-order error can be, times the share of λ that never fitted its bond.
     """
 
@@ -84,6 +87,7 @@ class Terms(NamedTuple):
     signal: np.ndarray | float = 0.0
     sum_signal: np.ndarray | float = 0.0
     frozen: np.ndarray | float = 0.0
+    lumps: np.ndarray | float = 0.0
     net: np.ndarray | float = 0.0
     scatter: np.ndarray | float = 0.0
     excursion: np.ndarray | float = 0.0
@@ -98,6 +102,7 @@ def error_of(terms: Terms) -> np.ndarray:
         + _SIGNAL_WEIGHT * terms.signal
         + _SUM_SIGNAL_WEIGHT * terms.sum_signal
         + _FROZEN_FACTOR * terms.frozen
+        + terms.lumps
         + _NET_WEIGHT * terms.net
         + _SCATTER_WEIGHT * terms.scatter
         + _EXCURSION_WEIGHT * terms.excursion
@@ -135,8 +140,14 @@ class TruncationErrors:
             return self._ranges
         base = self._case.total_discarded * self._scales
         signal = base * np.where(self._precise, 1, self._signals / self._ranges)
-        frozen = self._case.frozen_weight * self._scales
-        return error_of(Terms(base=base, signal=signal, sum_signal=signal * self._many_terms, frozen=frozen))
+        terms = Terms(
+            base=base,
+            signal=signal,
+            sum_signal=signal * self._many_terms,
+            frozen=self._case.frozen_weight * self._scales,
+            lumps=np.linalg.norm(self._case.discarded) * self._scales,
+        )
+        return error_of(terms)
 
     def first_order(self) -> np.ndarray:
         """The part that is linear in the discarded amplitudes. The case must have its tape."""
@@ -178,14 +189,16 @@ class TruncationErrors:
     def _error_of_one(self, column: np.ndarray, effects: np.ndarray, adjoint: Adjoint) -> np.ndarray:
         """The error of a column with an adjoint state to itself. The effects are in units of its scale."""
         scale = self._scales[column]
-        scale_if_sum = scale * self._many_terms[column]
+        many_terms = self._many_terms[column].item()
+        # The λ of a rare outcome is huge in units of its probability, and nearly all of it misses what ψ has lost.
+        norm = min(adjoint.norm, 1.0) if self._precise[column] else adjoint.norm
         dropped_share = -math.expm1(-adjoint.discarded_at_first)
         terms = Terms(
             net=scale * abs(effects.sum()),
             scatter=scale * np.linalg.norm(effects),
             excursion=scale * _excursion(effects),
-            unseen=scale_if_sum * self._unseen_effect(adjoint),
-            hidden=scale_if_sum * self._largest_effect(adjoint) * dropped_share,
+            unseen=scale * norm * self._unseen_effect(adjoint, many_terms),
+            hidden=scale * many_terms * self._largest_effect(adjoint) * dropped_share,
         )
         return error_of(terms)
 
@@ -197,14 +210,21 @@ class TruncationErrors:
             net=scales * abs(effects.sum()),
             scatter=scales * np.linalg.norm(effects),
             excursion=scales * _excursion(effects),
-            unseen=scales * self._unseen_effect(adjoint) / math.sqrt(len(columns)),
+            unseen=scales * adjoint.norm * self._unseen_effect(adjoint, 1.0) / math.sqrt(len(columns)),
         )
         return error_of(terms)
 
-    def _unseen_effect(self, adjoint: Adjoint) -> float:
-        """The first-order error if all that ψ discarded lay along what λ discarded."""
+    def _unseen_effect(self, adjoint: Adjoint, tangle_share: float) -> float:
+        """The first-order error for a λ of norm 1, if all that ψ lost lay along what λ lost.
+
+        Args:
+            tangle_share: How much of the overlap counts where neither chain was frozen.
+        """
+        case = self._case
         discarded = adjoint.discarded_at_first + adjoint.backward.discarded.sum()
-        return self._largest_effect(adjoint) * math.sqrt(discarded)
+        tangled = case.total_discarded * discarded
+        lost = (case.total_discarded + case.frozen_weight) * (discarded + min(adjoint.frozen_weight, 1.0))
+        return 2 * math.sqrt(self._raw[0] * (lost - tangled + tangle_share**2 * tangled))
 
     def _largest_effect(self, adjoint: Adjoint) -> float:
         """2·‖λ‖·‖Δ‖, which the first-order error would reach if all that ψ discarded lay along λ."""

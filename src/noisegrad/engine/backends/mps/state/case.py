@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from noisegrad.engine.api import GaveUp
-from noisegrad.engine.backends.mps.core.chain import chain_of, coherent_loss, tensors_of
+from noisegrad.engine.backends.mps.core.chain import Chain, chain_of, coherent_loss, tensors_of
 from noisegrad.engine.backends.mps.core.evolution import Evolution, Segments
 from noisegrad.engine.backends.mps.core.sweeps import Backward
 from noisegrad.engine.backends.mps.state.compiled_cone import LoweredCone
@@ -36,12 +36,14 @@ class Adjoint(NamedTuple):
     Attributes:
         tensors: Those of the adjoint state at the start of the circuit.
         discarded_at_first: The weight that it lost to fit the bond dimension, before its first step back.
+        frozen_weight: As for a `Case`.
     """
 
     norm: float
     backward: Backward
     tensors: list[np.ndarray]
     discarded_at_first: float
+    frozen_weight: float
 
 
 class Case:
@@ -78,8 +80,7 @@ class Case:
         self._evolution = Evolution(self.chain, schedule, matrices, counter, segments, kernel)
         self._evolution.run(self._give_up_if_hopeless if may_give_up else lambda _: None)
         self.discarded = self._evolution.discarded
-        usual_loss = _USUAL_COHERENCE * float(self.discarded.sum())
-        self.frozen_weight = max(coherent_loss(self.chain) - usual_loss, 0.0)
+        self.frozen_weight = _frozen_weight(self.chain, self.discarded)
 
     @property
     def total_discarded(self) -> float:
@@ -113,7 +114,7 @@ class Case:
         bra, discarded = chain_of(tensors, self._max_bond, self.cone.schedule.max_span, keeps_norm=False)
         del tensors
         backward = self._evolution.carry_back(bra, wanted_steps, with_overlaps, again=again)
-        return Adjoint(norm, backward, tensors_of(bra), discarded)
+        return Adjoint(norm, backward, tensors_of(bra), discarded, _frozen_weight(bra, backward.discarded))
 
     def add_gradients(
         self, d_raw: np.ndarray, d_angles: np.ndarray, d_operators: np.ndarray
@@ -139,3 +140,8 @@ class Case:
             )
             collapse.progress = progress
             raise collapse
+
+
+def _frozen_weight(chain: Chain, discarded: np.ndarray) -> float:
+    """The coherent loss of a chain, beyond what is usual for the weights that its steps discarded."""
+    return max(coherent_loss(chain) - _USUAL_COHERENCE * float(discarded.sum()), 0.0)
