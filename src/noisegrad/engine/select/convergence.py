@@ -15,7 +15,7 @@ from noisegrad.engine.select.side_runs import SideRuns
 #: Each run aims at an error that is so many times smaller than the last, and is taken to cost so many times as much.
 _STEP = 3.0
 
-#: The most runs for one claim. A method that tracks its fidelity gets one, since it seldom fails at two settings in a row.
+#: The most runs for one claim. A method that tracks its fidelity gets one: it seldom fails twice in a row.
 _MAX_RUNS = 4
 
 

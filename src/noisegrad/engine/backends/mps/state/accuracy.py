@@ -73,8 +73,8 @@ class Terms(NamedTuple):
             its range. What is discarded is more like a random state than what is kept, so truncation exaggerates this.
         sum_signal: The same again for a sum, whose neighbouring terms move together.
         frozen: As `base`, for the weight that small steps would have built up had they not been truncated.
-        lumps: As `base`, for the root sum of squares of the steps' weights. One large part, such as half of a Bell pair,
-            is no random tangle, and can have any value.
+        lumps: As `base`, for the root sum of squares of the steps' weights. One large part, such as half of a Bell
+            pair, is no random tangle, and can have any value.
         net: The size of the sum of the truncations' measured effects.
         scatter: Their root sum of squares, in case they happen to cancel.
         excursion: The range of their running sum. Over many fine Trotter steps that sum can swing out and return to 0,
