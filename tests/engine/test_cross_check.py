@@ -168,6 +168,15 @@ def test_a_costly_claim_is_not_run_again(among):
     assert estimate(method=Claimant(0.03, 0.004, heals=True, seconds=1)).error == 0.004
 
 
+@pytest.mark.parametrize("seconds", [0.01, 30])
+def test_a_claim_that_tracks_its_fidelity_must_cover_a_tighter_value_however_costly(among, seconds):
+    class Tracking(Claimant):
+        tracks_fidelity = True
+
+    among(Witness(0.0, 1e-6, seconds=1000))
+    assert estimate(method=Tracking(0.03, 0.004, heals=True, seconds=seconds)).error == pytest.approx(0.04)
+
+
 def test_two_loose_witnesses_that_agree_with_each_other_overrule_a_claim(among):
     class Rival(Claimant):
         name = "rival"

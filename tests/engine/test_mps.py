@@ -187,6 +187,22 @@ def test_the_error_covers_a_bell_pair_that_does_not_fit(pairs):
             assert abs(value - exact()) <= error + 1e-12
 
 
+@pytest.mark.parametrize("first", [4, 5, 6])
+def test_the_error_covers_a_rare_outcome_whose_lost_amplitude_is_out_of_phase(first):
+    circuit = ng.Circuit(14)
+    for wire in range(14):
+        circuit.h(wire)
+    for _ in range(6):
+        for wire in [*range(0, 14, 2), *range(1, 14, 2)]:
+            bond = wire, (wire + 1) % 14
+            circuit.rxx(0.002, *bond).ryy(-0.0013, *bond).rzz(0.001, *bond)
+        for wire in range(14):
+            circuit.rz(0.038 * (-1) ** wire, wire)
+    exact = ng.Model(circuit, ng.Log(ng.Projector("+" * first + "--" + "+" * (12 - first), range(14))))
+    value, error = exact.using(ng.MPS(2)).estimate(cross_check=False)
+    assert abs(value - exact()) <= error
+
+
 def test_the_error_of_a_lost_state_is_the_whole_range():
     circuit = ng.Circuit(28)
     for wire in range(28):

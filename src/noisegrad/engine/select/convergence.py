@@ -15,8 +15,14 @@ from noisegrad.engine.select.side_runs import SideRuns
 #: Each run aims at an error that is so many times smaller than the last, and is taken to cost so many times as much.
 _STEP = 3.0
 
-#: The most runs for one claim. A method that tracks its fidelity gets one: it seldom fails twice in a row.
+#: The most runs for one claim.
 _MAX_RUNS = 4
+
+#: A tighter run without an error of its own is taken to have come at least half of the way to the truth.
+_GAP_MARGIN = 2.0
+
+#: Such a run may take so many times as long as the claim did.
+_VALUE_OVERRUN = 2.0
 
 
 def cover_by_tighter_runs(claim: Opinion, runs: SideRuns, cost: float, budget: float) -> np.ndarray:
@@ -26,7 +32,7 @@ def cover_by_tighter_runs(claim: Opinion, runs: SideRuns, cost: float, budget: f
         cost: The seconds that the claim took.
     """
     tightest = claim
-    for _ in range(1 if claim.method.tracks_fidelity else _MAX_RUNS):
+    for _ in range(_MAX_RUNS):
         method = tightest.method.rebalanced(_STEP, 1.0)
         if method not in runs and _STEP * cost > budget:
             break
@@ -36,3 +42,16 @@ def cover_by_tighter_runs(claim: Opinion, runs: SideRuns, cost: float, budget: f
         tightest = opinion
         budget -= cost
     return claim.gap_to(tightest) + tightest.errors
+
+
+def cover_by_tighter_value(claim: Opinion, runs: SideRuns, cost: float, budget: float) -> np.ndarray:
+    """Twice the claim's gap to one tighter run. That is enough for a method that tracks its fidelity.
+
+    Most of the claim's time went into its errors, unless it went into random draws. So a tighter run without errors
+    takes about as long, and even a claim that took more than the budget can have one.
+    """
+    method = claim.method.rebalanced(_STEP, 1.0)
+    if claim.statistical.any() and _STEP * cost > budget:
+        return claim.errors
+    opinion = runs.run(method, max(_VALUE_OVERRUN * cost, budget), with_errors=False).opinion
+    return claim.errors if opinion is None else _GAP_MARGIN * claim.gap_to(opinion)

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from noisegrad.engine.select.candidate import Candidate
-from noisegrad.engine.select.convergence import cover_by_tighter_runs
+from noisegrad.engine.select.convergence import cover_by_tighter_runs, cover_by_tighter_value
 from noisegrad.engine.select.opinion import Excess, Opinion
 from noisegrad.engine.select.panel import Panel
 from noisegrad.engine.select.testimony import INFORMATIVE_EXCESS, Testimony
@@ -103,11 +103,10 @@ class Hearing:
         """The verdict on a claim that no witness decided."""
         outlay = max(cost, sum(witness.spent for witness in self._witnesses), _LEAST_SIDE_SECONDS)
         budget = min(outlay if self._testimony.has_support() else math.inf, _MAX_SIDE_SECONDS, remaining)
-        tighter_cover = cover_by_tighter_runs(self._claim, self._panel.tighter_runs, cost, budget)
-        verdict = verdict.covering(tighter_cover)
+        runs = self._panel.tighter_runs
         if self._claim.method.tracks_fidelity:
-            return verdict
-        verdict = self._with_margin(verdict)
+            return verdict.covering(cover_by_tighter_value(self._claim, runs, cost, budget))
+        verdict = self._with_margin(verdict.covering(cover_by_tighter_runs(self._claim, runs, cost, budget)))
         if verdict.is_founded:
             return verdict
         return verdict.covering(self._panel.patch_check.cover(self._claim, cost, budget))

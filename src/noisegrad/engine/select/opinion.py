@@ -45,6 +45,14 @@ class Opinion(NamedTuple):
         founded = statistical + parts.bound.reshape(errors.shape)
         return cls(call.method, outputs, errors, statistical, founded)
 
+    @classmethod
+    def without_errors(cls, simulation: Simulation, call: Call, width: int) -> Opinion:
+        """Run a call for its outputs alone, which is quicker. Its errors count as infinite."""
+        outputs = np.empty((call.runs * max(call.samples, 1), width))
+        simulation.forward(call, outputs.ravel(), keep=False)
+        unknown = np.full_like(outputs, np.inf)
+        return cls(call.method, outputs, unknown, np.zeros_like(outputs), unknown)
+
     @property
     def is_founded(self) -> bool:
         """Whether no error rests on an estimate of what truncation did."""

@@ -33,13 +33,13 @@ class SideRuns:
         """The estimated seconds of all runs so far."""
         return sum(run.cost for run in self._runs.values())
 
-    def run(self, method: Method, allowance: float) -> Run:
+    def run(self, method: Method, allowance: float, with_errors: bool = True) -> Run:
         """The call under this method, unless that takes more than so many seconds."""
         if method not in self._runs:
-            self._runs[method] = self._new_run(method, allowance)
+            self._runs[method] = self._new_run(method, allowance, with_errors)
         return self._runs[method]
 
-    def _new_run(self, method: Method, allowance: float) -> Run:
+    def _new_run(self, method: Method, allowance: float, with_errors: bool) -> Run:
         call = self._call.under(method)
         call.allowance = allowance
         try:
@@ -47,7 +47,8 @@ class SideRuns:
             price = planned_price(simulation, call, self._problem) if method.predictable else 0.0
             if price > allowance:
                 return Run(None, 0.0)
-            opinion = Opinion.of(simulation, call, self._problem.width)
+            opinion_of = Opinion.of if with_errors else Opinion.without_errors
+            opinion = opinion_of(simulation, call, self._problem.width)
         except TooLargeError:
             return Run(None, allowance)  # how far it had got depends on its threads, and no choice may
         return Run(opinion, max(price, call.spent))

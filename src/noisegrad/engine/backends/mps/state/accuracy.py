@@ -79,6 +79,8 @@ class Terms(NamedTuple):
         scatter: Their root sum of squares, in case they happen to cancel.
         excursion: The range of their running sum. Over many fine Trotter steps that sum can swing out and return to 0,
             while the scatter and the discarded weight both shrink with the step.
+        turn: For a rare outcome, the square of the effects' imaginary part. It turns the outcome's amplitude sideways,
+            and so adds to its probability only in the second order. That can still be most of it.
         unseen: The most that could hide in what both chains lost.
         hidden: For a sum, the most that the first-order error can be, times the share of λ that never fitted its bond.
     """
@@ -91,6 +93,7 @@ class Terms(NamedTuple):
     net: np.ndarray | float = 0.0
     scatter: np.ndarray | float = 0.0
     excursion: np.ndarray | float = 0.0
+    turn: np.ndarray | float = 0.0
     unseen: np.ndarray | float = 0.0
     hidden: np.ndarray | float = 0.0
 
@@ -106,6 +109,7 @@ def error_of(terms: Terms) -> np.ndarray:
         + _NET_WEIGHT * terms.net
         + _SCATTER_WEIGHT * terms.scatter
         + _EXCURSION_WEIGHT * terms.excursion
+        + terms.turn
         + _UNSEEN_FACTOR * terms.unseen
         + _HIDDEN_FACTOR * terms.hidden
     )
@@ -182,8 +186,7 @@ class TruncationErrors:
         effects = (adjoint.backward.untruncated_overlaps - adjoint.backward.overlaps)[truncating]
         effects = 2 * adjoint.norm * np.append(self._preparation_effects(adjoint.tensors), effects)
         if len(columns) == 1:
-            # Without phases, only the real part moves the value.
-            return self._error_of_one(columns, effects.real, adjoint)
+            return self._error_of_one(columns, effects, adjoint)
         return self._errors_of_many(columns, effects, adjoint)
 
     def _error_of_one(self, column: np.ndarray, effects: np.ndarray, adjoint: Adjoint) -> np.ndarray:
@@ -193,10 +196,12 @@ class TruncationErrors:
         # The λ of a rare outcome is huge in units of its probability, and nearly all of it misses what ψ has lost.
         norm = min(adjoint.norm, 1.0) if self._precise[column] else adjoint.norm
         dropped_share = -math.expm1(-adjoint.discarded_at_first)
+        # Without phases, only the real part moves the value in the first order.
         terms = Terms(
-            net=scale * abs(effects.sum()),
-            scatter=scale * np.linalg.norm(effects),
-            excursion=scale * _excursion(effects),
+            net=scale * abs(effects.real.sum()),
+            scatter=scale * np.linalg.norm(effects.real),
+            excursion=scale * _excursion(effects.real),
+            turn=scale * self._precise[column] * effects.imag.sum() ** 2,
             unseen=scale * norm * self._unseen_effect(adjoint, many_terms),
             hidden=scale * many_terms * self._largest_effect(adjoint) * dropped_share,
         )
