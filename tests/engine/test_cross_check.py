@@ -114,6 +114,16 @@ def test_a_conflict_about_one_row_does_not_check_another(among):
     assert result.error[0] > 0.3 and result.evidence == "heuristic"
 
 
+def test_a_conflict_about_one_row_does_not_spare_another_its_precautions(among):
+    class Uneven(Witness):
+        def tightened(self, factor):
+            return self
+
+    among(Uneven(0.0, error=(0.01, 1.0)))
+    result = estimate(rows=2, method=Claimant(0.3, 0.004, heals=True))
+    assert result.error[1] == pytest.approx(0.3, rel=0.05)
+
+
 def test_a_witness_that_disagrees_widens_the_error_to_cover_both(among):
     among(Witness(0.0, 0.01, heals=True))
     result = estimate(method=Claimant(0.3, 0.004))

@@ -1,8 +1,8 @@
 """Run the witnesses of one claim within a budget, and come to a verdict. testimony.py defines these words.
 
-Witnesses are heard from the cheapest up, and tightened for as long as that promises to decide within a budget. If none
-decides, the claim's error must cover a tighter run of its own method (convergence.py). Three more precautions follow
-if that method does not track its fidelity.
+Witnesses are heard from the cheapest up, and tightened for as long as that promises to decide within a budget. If that
+leaves any output undecided, the claim's error must cover a tighter run of its own method (convergence.py). Three more
+precautions follow if that method does not track its fidelity.
 
 - If no witness even supports the claim, its error gets a margin.
 - It takes its proven error where that is not much wider, or somewhat wider if it has no support.
@@ -85,10 +85,9 @@ class Hearing:
                 break
             spent += self._hear(*next_try)
 
-        verdict = verdict._replace(
-            cross_checked=verdict.cross_checked and self._checked_every_output(verdict)
-        )
-        if not decided:
+        checked_every_output = self._checked_every_output(verdict)
+        verdict = verdict._replace(cross_checked=verdict.cross_checked and checked_every_output)
+        if not (decided and checked_every_output):
             verdict = self._with_precautions(verdict, share * cost, MAX_CHECK_SECONDS - spent)
         if self._is_blind:
             verdict = verdict._replace(errors=np.maximum(verdict.errors, self._testimony.smallest_cover()))
