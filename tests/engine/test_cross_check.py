@@ -178,6 +178,14 @@ def test_a_costly_claim_is_not_run_again(among):
     assert estimate(method=Claimant(0.03, 0.004, heals=True, seconds=1)).error == 0.004
 
 
+def test_a_claim_that_is_costly_only_for_its_many_outputs_is_run_again(among):
+    among(Witness(0.03, 0.02, seconds=5))
+    model = ng.Model(
+        ng.Circuit(1).ry(1, 0), [ng.Z(0)] * 40, method=Claimant(0.03, 0.004, heals=True, seconds=1)
+    )
+    assert (model.estimate().error > 0.02).all()  # the tighter run has come two thirds of the way
+
+
 @pytest.mark.parametrize("seconds", [0.01, 30])
 def test_a_claim_that_tracks_its_fidelity_must_cover_a_tighter_value_however_costly(among, seconds):
     class Tracking(Claimant):

@@ -51,6 +51,26 @@ def test_patches_start_at_the_largest_terms_and_know_their_share(patch_size):
     assert (second.columns.tolist(), second.shares.tolist()) == ([1, 2, 3, 4, 5], [0.25, 1, 1, 1, 1])
 
 
+def test_the_first_patch_lies_around_the_least_certain_output(patch_size, monkeypatch):
+    """All that happens in this chain happens at one end, where a qubit leaks."""
+    circuit = ng.Circuit(30)
+    for wire in range(30):
+        circuit.x(wire)
+    for _ in range(30):
+        for wire in [*range(0, 29, 2), *range(1, 29, 2)]:
+            circuit.rxx(0.01, wire, wire + 1).ryy(0.01, wire, wire + 1)
+        circuit.amplitude_damping(0.05, 0)
+    patch_size(6)
+    monkeypatch.setattr(hearing, "_LIST_OVERRUN", 0)
+    monkeypatch.setattr(hearing, "_MAX_SIDE_SECONDS", 0)
+    monkeypatch.setattr(panel, "FIRST_TRIES", [])
+    model = ng.Model(circuit, [ng.Z(wire) for wire in range(30)], method="mpo:2")
+    values, errors = model.estimate()
+    misses = abs(values - model.using("mpo:8")())
+    assert misses[0] > 2 * model.estimate(cross_check=False).error[0]
+    assert (misses[:3] <= errors[:3]).all()
+
+
 def test_a_noisy_or_deep_circuit_gets_a_smaller_patch():
     def size(layers, noise=None):
         (patch,) = patches_of(ng.Model(ng.ansatz.lattice(100, layers, "grid"), ng.Z(55), noise))

@@ -25,18 +25,22 @@ _GAP_MARGIN = 2.0
 _VALUE_OVERRUN = 2.0
 
 
-def cover_by_tighter_runs(claim: Opinion, runs: SideRuns, cost: float, budget: float) -> np.ndarray:
+def cover_by_tighter_runs(
+    claim: Opinion, runs: SideRuns, cost: float, budget: float, first_budget: float
+) -> np.ndarray:
     """The claim's gap to the tightest run within the budget, plus that run's error.
 
     Args:
         cost: The seconds that the claim took.
+        first_budget: The first run may take so many seconds, even if that is past the budget.
     """
     tightest = claim
     for _ in range(_MAX_RUNS):
         method = tightest.method.rebalanced(_STEP, 1.0)
-        if method not in runs and _STEP * cost > budget:
+        allowance = max(budget, first_budget) if tightest is claim else budget
+        if method not in runs and _STEP * cost > allowance:
             break
-        opinion, cost = runs.run(method, budget)
+        opinion, cost = runs.run(method, allowance)
         if opinion is None:
             break
         tightest = opinion

@@ -35,6 +35,9 @@ LEAST_CHECK_SECONDS = 0.05
 _LEAST_SIDE_SECONDS = 0.2
 _MAX_SIDE_SECONDS = 2.0
 
+#: A long list of outputs is costly even at a loose setting. Its tighter run may take so many times as long as it did.
+_LIST_OVERRUN = 6.0
+
 #: A witness is tightened by at most this factor at once, since the next result may already settle the matter.
 _MAX_STEP = 3.0
 
@@ -105,10 +108,17 @@ class Hearing:
         runs = self._panel.tighter_runs
         if self._claim.method.tracks_fidelity:
             return verdict.covering(cover_by_tighter_value(self._claim, runs, cost, budget))
-        verdict = self._with_margin(verdict.covering(cover_by_tighter_runs(self._claim, runs, cost, budget)))
+        tighter_cover = cover_by_tighter_runs(self._claim, runs, cost, budget, self._budget_for_list(cost))
+        verdict = self._with_margin(verdict.covering(tighter_cover))
         if verdict.is_founded:
             return verdict
         return verdict.covering(self._panel.patch_check.cover(self._claim, cost, budget))
+
+    def _budget_for_list(self, cost: float) -> float:
+        """Enough for one tighter run of several outputs, if each of them would have got one by itself."""
+        seconds_for_one = _LEAST_SIDE_SECONDS if self._testimony.has_support() else _MAX_SIDE_SECONDS
+        num_others = self._claim.outputs.shape[1] - 1
+        return min(num_others * seconds_for_one, _LIST_OVERRUN * cost)
 
     def _with_margin(self, verdict: Opinion) -> Opinion:
         """The verdict with its proven errors where those are close, and else with a margin if it has no support."""

@@ -59,7 +59,7 @@ class Panel:
         self,
         problem: Problem,
         exact_guess: ExactGuess,
-        patches: Callable[[], list[Patch]],
+        patches: Callable[[int], list[Patch]],
         call: Call,
         adapt: Callable[[Method], Method] = lambda method: method,
         before_try: Callable[[Method], object] | None = None,

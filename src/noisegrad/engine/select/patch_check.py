@@ -43,10 +43,10 @@ class PatchCheck:
     """That of one call.
 
     Args:
-        patches: Gives those of the call's problem, which are cut only once they are needed.
+        patches: Cuts those of the call's problem, with the first around the output of a given column.
     """
 
-    def __init__(self, patches: Callable[[], list[Patch]], call: Call) -> None:
+    def __init__(self, patches: Callable[[int], list[Patch]], call: Call) -> None:
         self._patches = patches
         self._call = call
         self._runs: dict[Patch, list[SideRuns]] = {}
@@ -63,7 +63,8 @@ class PatchCheck:
             cost: The seconds that the claim took.
         """
         total = np.zeros((len(_Measured._fields), claim.outputs.shape[1]))
-        for patch in self._patches():
+        least_certain_column = int(claim.truncation.max(axis=0).argmax())
+        for patch in self._patches(least_certain_column):
             if patch not in self._runs:
                 call = self._few_samples(claim)
                 self._runs[patch] = [SideRuns(problem, call) for problem in patch.problems]

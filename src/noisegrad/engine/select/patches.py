@@ -109,8 +109,12 @@ class Patch:
         )
 
 
-def cut_patches(problem: Problem) -> list[Patch]:
-    """A few patches, each around the largest term that the earlier ones leave out. A wide term fits on none."""
+def cut_patches(problem: Problem, focus: int = 0) -> list[Patch]:
+    """A few patches, each around the largest term that the earlier ones leave out. A wide term fits on none.
+
+    Args:
+        focus: The column whose output gets the first patch.
+    """
     operations = _without_swaps(list(simplified(problem.operations)))
     size = _affordable_size(problem, operations)
     if size < _MIN_WIRES:
@@ -125,16 +129,26 @@ def cut_patches(problem: Problem) -> list[Patch]:
         for one, other in permutations(qubits_of(wires), 2):
             couplings[one][other] += count
 
+    def fitting_terms(outputs: Sequence[Output]) -> list[tuple[float, tuple[int, ...]]]:
+        return [(weight, wires) for weight, wires in _terms(outputs) if 0 < len(wires) <= size]
+
     patches: list[Patch] = []
-    terms = [(weight, wires) for weight, wires in _terms(problem.outputs) if 0 < len(wires) <= size]
+    terms = fitting_terms(problem.outputs)
+    focus_terms = fitting_terms([_output_at(focus, problem.outputs)])
     while terms and len(patches) < _MAX_PATCHES:
-        largest = max(weight for weight, _ in terms)
-        centres = [wires for weight, wires in terms if weight == largest]
+        choices = focus_terms if focus_terms and not patches else terms
+        largest = max(weight for weight, _ in choices)
+        centres = [wires for weight, wires in choices if weight == largest]
         qubits = _grown(qubits_of(centres[len(centres) // 2]), couplings, size)
         inside = frozenset(qubits).union(bit for bit, qubit in qubit_of.items() if qubit in qubits)
         patches.append(Patch(problem, operations, inside))
         terms = [(weight, wires) for weight, wires in terms if not inside.issuperset(wires)]
     return patches
+
+
+def _output_at(column: int, outputs: Sequence[Output]) -> Output:
+    column_ends = np.cumsum([num_columns(output) for output in outputs])
+    return outputs[int(np.searchsorted(column_ends, column, side="right"))]
 
 
 def _without_swaps(operations: Sequence[Operation]) -> list[Operation]:

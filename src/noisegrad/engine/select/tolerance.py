@@ -15,7 +15,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,9 @@ from noisegrad.errors import TooLargeError
 
 #: An exact call of fewer seconds than this is cheaper than preparing any alternative.
 _NO_SEARCH = 0.02
+
+#: The patches around so many different outputs stay prepared for later calls.
+_KEPT_PATCH_SETS = 4
 
 #: A refusal shows so many of each method's last values, from which a user can see whether they settle.
 _VALUES_SHOWN = 3
@@ -97,7 +100,7 @@ class Chooser:
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
-        self._patches = cache(partial(cut_patches, problem))
+        self._patches = lru_cache(_KEPT_PATCH_SETS)(partial(cut_patches, problem))
 
     def plan(self, method: Method) -> Plan:
         exact = self._exact_plan()
