@@ -160,6 +160,19 @@ def test_the_error_covers_a_term_that_spreads_beside_a_larger_one_that_does_not(
     assert 0.1 < abs(value - 6) <= error
 
 
+def test_the_error_covers_what_leaks_through_a_weak_link():
+    circuit = ng.Circuit(10)
+    for wire in range(10):
+        circuit.bit_flip(0.1 if wire < 5 else 0.5, wire)
+    for _ in range(120):
+        for wire in [*range(0, 9, 2), *range(1, 9, 2)]:
+            angle = 0.004 if wire == 4 else 0.7
+            circuit.rxx(angle, wire, wire + 1).ryy(angle, wire, wire + 1).rzz(angle, wire, wire + 1)
+    exact = ng.Model(circuit, sum(map(ng.Z, range(5))))
+    value, error = exact.using("mpo:16").estimate(cross_check=False)
+    assert 1e-4 < abs(value - exact()) < error
+
+
 def test_what_an_ordinary_observable_loses_without_damping_does_not_widen_its_error():
     edges = ng.ansatz.edges(127, "heavy-hex")
     circuit = ng.Circuit(127)

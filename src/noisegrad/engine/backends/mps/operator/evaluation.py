@@ -29,6 +29,7 @@ from noisegrad.engine.backends.mps.operator.accuracy import Truncations, Undampe
 from noisegrad.engine.backends.mps.operator.costs import RowWork, pass_work
 from noisegrad.engine.backends.mps.operator.observables import ProductSum
 from noisegrad.engine.backends.mps.operator.program import DIMENSION, Program
+from noisegrad.engine.backends.mps.operator.weak_links import has_weak_link
 from noisegrad.engine.frontend.branches import typical_branch
 
 
@@ -150,7 +151,13 @@ class Evaluation:
             typical_branch(self._matrices_under[1.0]) < _MAX_FINE_BRANCH
             and self._evolution.discarded.sum() < _MAX_FINE_LOSS
         )
-        return has_fine_steps or program.has_ladders or program.is_dense
+        return has_fine_steps or program.has_ladders or program.is_dense or self._has_weak_link()
+
+    def _has_weak_link(self) -> bool:
+        program = self._program
+        coupling_entries = abs(self._matrices_under[1.0]) * (program.matrices.weight_changes != 0)
+        couplings = np.maximum.reduceat(coupling_entries, program.schedule.matrix_starts[:-1])
+        return has_weak_link(program.block_wires, couplings)
 
     def _carry_back(self, tensors: Sequence[np.ndarray], bond: int, gamma: float) -> tuple[Backward, float]:
         """The overlaps and gradients of an observable, and the share of its squared norm that did not fit the bond."""

@@ -69,7 +69,8 @@ class Program:
         pairs = {frozenset(op.wires) for op in operations if len(op.wires) == 2}
         self.is_dense = 2 * len(pairs) > _MAX_LATTICE_PARTNERS * len(wires)
         blocks = fuse([op.wires for op in operations])
-        self.schedule = Schedule([block.wires for block in blocks], wires, DIMENSION)
+        self.block_wires = [block.wires for block in blocks]
+        self.schedule = Schedule(self.block_wires, wires, DIMENSION)
         self.matrices = BlockMatrices(operations, blocks, self.schedule.matrix_starts)
         self.columns = _columns(requests, self.schedule.final_order, problem.width)
         self._observable_bonds = np.max([column.bonds for column in self.columns], axis=0)
